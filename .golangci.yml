@@ -1,0 +1,16 @@
+version: "2"
+run:
+  build-tags: [slow]
+linters:
+  default: standard
+  enable: [copyloopvar, durationcheck, errorlint, gocritic, misspell, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  settings:
+    errcheck:
+      # Closing something that was only read cannot lose data.
+      exclude-functions: [(io.Closer).Close, (io.ReadCloser).Close]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

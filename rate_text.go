@@ -193,7 +193,7 @@ func (p rateParser) amount() (*big.Rat, error) {
 		return nil, err
 	}
 	switch {
-	case p.word("k", "thousand"):
+	case p.word("k", "thousand"), p.joinedKilo():
 		n.Mul(n, big.NewRat(1e3, 1))
 	case p.word("m", "million"):
 		n.Mul(n, big.NewRat(1e6, 1))
@@ -203,6 +203,13 @@ func (p rateParser) amount() (*big.Rat, error) {
 		return nil, errors.New(`"b" could mean billion or bytes; spell it out`)
 	}
 	return n, nil
+}
+
+// joinedKilo consumes the k of "30ktpm" or "1kreq/s", but not that of "5kb/s".
+func (p rateParser) joinedKilo() bool {
+	word, ok := strings.CutPrefix(p.peek(isUnitRune), "k")
+	_, per := rateShorthand(word)
+	return ok && (per != 0 || unitName(word) == "" || unitName(word) == "tokens") && p.symbol("kK")
 }
 
 // measure reads what is counted and in what time.
@@ -219,6 +226,7 @@ func (p rateParser) measure() (unit string, per time.Duration, err error) {
 		if unit, err = p.unit(); err != nil {
 			return "", 0, err
 		}
+		p.symbol(".") // "req. per minute"
 		if !p.per() {
 			return "", 0, p.expected(`a period, as in "10/s" or "10 tokens per minute"`)
 		}
@@ -235,11 +243,13 @@ func (p rateParser) unit() (string, error) {
 	if unit, ok := p.quoted(); ok {
 		return unit, nil
 	}
-	if p.atNumber() || strings.HasPrefix(p.rest, "-") || strings.HasPrefix(p.rest, "_") {
-		return "", p.expected(`one number and then a period, as in "10/s"`)
+	if p.peek(unicode.IsLetter) == "" {
+		return "", p.expected(`a period, as in "10/s"`)
 	}
 	unit := p.take(isUnitRune)
 	switch next := unitName(p.peek(isUnitRune)); {
+	case unit == "x", unit == "p": // "10x a day", "10 p/s"
+		return "", nil
 	case unit == "api" && next == "" && p.take(isUnitRune) != "":
 		return "", nil
 	case (unit == "input" || unit == "output") && next == "tokens":

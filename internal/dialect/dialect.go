@@ -1,33 +1,48 @@
 // Package dialect reads what a response's headers say about rate limits, in
 // whichever convention the server uses. It decides nothing: what counts as a
 // refusal, and how long to wait, is up to the caller.
+//
+// Each header's name is read as words, which give it a role (limit, remaining,
+// reset...) and a family. The values of one family then make up its quotas.
 package dialect
 
 import (
+	"cmp"
 	"net/http"
-	"sync/atomic"
+	"slices"
+	"strings"
 	"time"
 )
 
 // MaxReadings is the most quotas Read reports for one response.
 const MaxReadings = 8
 
+// Bounds on the work one response can cause. What lies beyond them is ignored.
+const (
+	maxName    = 80   // bytes in a header's name
+	maxFields  = 64   // relevant headers
+	maxValue   = 2048 // bytes in all the lines of one header
+	maxMembers = 32   // lines, and list members, of one header
+	maxQuotas  = 64   // quotas compared to find the tightest
+	maxLabel   = 128  // bytes in the name of a policy, unit or bucket
+)
+
 // A Reading is the state of one quota as one response reports it.
 type Reading struct {
-	Name      string        // tells this quota from the others; stable between responses
+	Name      string        // unique in a response and stable between responses
 	Unit      string        // "" for requests, otherwise lower case, such as "tokens"
-	Limit     int64         // 0 if not stated
-	Remaining int64         // always known
+	Limit     int64         // stated, or used plus remaining; 0 if unknown
+	Remaining int64         // stated, or limit minus used; can exceed Limit
 	Reset     time.Time     // on the local clock; zero if not stated; may be past
 	Grain     time.Duration // resolution of the stated reset
 	Window    time.Duration // 0 if not stated
-	Refills   bool          // the quota refills continuously and Reset means "full"
+	Refills   bool          // the quota is known to refill continuously: Reset means "full"
 }
 
 // Advice is the server's opinion on whether to repeat a call.
 type Advice int8
 
-// The values of Advice.
+// The values of Advice. Where headers disagree, the greater wins.
 const (
 	Unsaid Advice = iota
 	Retry
@@ -37,7 +52,7 @@ const (
 // Scope is how far the server says a refusal reaches.
 type Scope int8
 
-// The values of Scope.
+// The values of Scope. Where headers disagree, the greater wins.
 const (
 	Unscoped Scope = iota
 	ScopeBucket
@@ -47,24 +62,158 @@ const (
 // Signals is everything one response's headers say about limits.
 type Signals struct {
 	Wait      time.Duration // Retry-After or its best relative; 0 if none, zero or past
-	WaitGrain time.Duration // resolution of Wait
+	WaitGrain time.Duration // resolution of Wait; 0 unless Asked
 	Asked     bool          // a well-formed wait was present, even a zero one
 	Advice    Advice
 	Bucket    string // the server's name for the quota this call drew on
 	Scope     Scope
-	Readings  []Reading
+	Readings  []Reading // at most MaxReadings, those with the least remaining
 }
 
-// A Clock estimates how far one server's clock is from ours.
-type Clock struct{ offset atomic.Int64 }
-
-// Read interprets h.
+// Read interprets the headers of a response, whatever its status, to a request
+// sent at sent and answered at now. Readings are appended to buf[:0]. The
+// result does not depend on the map's order or on the letter case of its keys,
+// except that a Reading's Name may be one of them.
 func Read(h http.Header, sent, now time.Time, clock *Clock, buf []Reading) Signals {
-	return Signals{Readings: buf[:0]}
+	if len(h) == 0 {
+		return Signals{Readings: buf[:0]}
+	}
+	var date, age header
+	fields := make([]field, 0, 16) // on the stack, and enough for any known API
+	for key, lines := range h {
+		switch {
+		case len(lines) == 0:
+		case len(key) == len("Date") && strings.EqualFold(key, "Date"):
+			date.offer(key, lines[0])
+		case len(key) == len("Age") && strings.EqualFold(key, "Age"):
+			age.offer(key, lines[0])
+		case mayMatter(key):
+			if n := parseName(key); n.role != unrelated {
+				fields = insert(fields, field{n, key, bounded(lines)})
+			}
+		}
+	}
+	if len(fields) == 0 {
+		return Signals{Readings: buf[:0]}
+	}
+
+	t := timeline{clock: clock, sent: sent, now: now, date: date.value}
+	seconds, _ := parseCount(age.value)
+	cached := seconds > 0
+	if cached {
+		t.date = "" // it tells when the response was made, not what time it is
+	}
+
+	var s Signals
+	var w waits
+	qs := make(quotas, 0, MaxReadings)
+	for i := range fields {
+		switch f := &fields[i]; {
+		case f.role == roleWait:
+			w.read(f, &t)
+		case f.role < roleRemaining:
+			s.readLabel(f)
+		case !cached:
+			qs = qs.read(f, now)
+		}
+	}
+	wait := w.best()
+	s.Wait, s.WaitGrain, s.Asked = wait.after, wait.grain, wait.stated()
+	s.Readings = qs.readings(&t, buf[:0])
+	return s
 }
 
-// Resource returns the part of a URL path that splits a Discord-style bucket.
-func Resource(path string) string { return "" }
+// A header is one line of a header that has a single value.
+type header struct{ key, value string }
 
-// SecondaryLimit reports whether body tells of GitHub's secondary limit.
-func SecondaryLimit(body []byte) bool { return false }
+// offer chooses among spellings of one name in a way that ignores map order.
+func (h *header) offer(key, value string) {
+	if (h.key == "" || key < h.key) && len(value) <= maxValue {
+		*h = header{key, trim(value)}
+	}
+}
+
+// A field is a header that says something about limits.
+type field struct {
+	name
+	key   string
+	lines []string
+}
+
+// insert keeps fields in the order they must be read in. Short names come
+// first within a role, so no flood of headers can push Retry-After out.
+func insert(fields []field, f field) []field {
+	i := len(fields)
+	for ; i > 0; i-- {
+		g := &fields[i-1]
+		order := cmp.Or(int(g.role-f.role), len(g.key)-len(f.key))
+		if order < 0 || order == 0 && g.key < f.key {
+			break
+		}
+	}
+	if i == maxFields {
+		return fields
+	}
+	return slices.Insert(fields[:min(len(fields), maxFields-1)], i, f)
+}
+
+// bounded returns the leading lines that are within the bounds.
+func bounded(lines []string) []string {
+	size := 0
+	for i, line := range lines {
+		if size += len(line); size > maxValue || i == maxMembers {
+			return lines[:i]
+		}
+	}
+	return lines
+}
+
+// readLabel reads a field whose value is a word rather than a quantity.
+func (s *Signals) readLabel(f *field) {
+	for _, line := range f.lines {
+		value := trim(line)
+		is := func(word string) bool { return strings.EqualFold(value, word) }
+		switch {
+		case f.role == roleAdvice && is("true"):
+			s.Advice = max(s.Advice, Retry)
+		case f.role == roleAdvice && is("false"):
+			s.Advice = DontRetry
+		case f.role == roleGlobal && is("true"), f.role == roleScope && is("global"):
+			s.Scope = ScopeGlobal
+		case f.role == roleScope && (is("user") || is("shared")):
+			s.Scope = max(s.Scope, ScopeBucket)
+		case f.role == roleBucket && s.Bucket == "" && len(value) <= maxLabel:
+			s.Bucket = value
+		}
+	}
+}
+
+// waits holds the longest wait asked for at each of two resolutions.
+type waits struct{ coarse, fine moment }
+
+func (w *waits) read(f *field, t *timeline) {
+	for list := (members{lines: f.lines}); list.next(); {
+		text := list.text
+		if f.categories {
+			text, _, _ = strings.Cut(text, ":")
+		}
+		m := t.local(parseMoment(text, f.tick(), t.now))
+		m.after = max(m.after, 0)
+		longest := &w.coarse
+		if m.grain < time.Second {
+			longest = &w.fine
+		}
+		if m.stated() && (!longest.stated() || m.after > longest.after) {
+			*longest = m
+		}
+	}
+}
+
+// best prefers the fine wait where the coarse one could be its rounding, and
+// otherwise the longer. Azure sends 0 ms beside a real wait in seconds.
+func (w *waits) best() moment {
+	if !w.coarse.stated() || w.fine.after > 0 && w.fine.after >= w.coarse.after-w.coarse.grain {
+		return w.fine
+	}
+	return w.coarse
+}

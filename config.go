@@ -1,0 +1,199 @@
+package polite
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// Config is the settings of a [Transport]. The zero Config is ready to use.
+type Config struct {
+	// Base sends each attempt. Put whatever must be fresh on every attempt,
+	// such as a token or a signature, in here rather than around the
+	// Transport. If nil, http.DefaultTransport is used.
+	Base http.RoundTripper
+
+	// Default is the policy for every host. Each host has a quota of its own.
+	Default Policy
+
+	// Hosts holds policies for particular hosts, keyed by "api.example.com",
+	// "api.example.com:8443" or "*.example.com", in any letter case. The most
+	// specific key wins, and a zero field in its Policy inherits from Default.
+	Hosts map[string]Policy
+
+	// Logger records waits at Debug, refusals and retries at Info, and calls
+	// given up at Warn. It is never given a credential, URL or body.
+	// If nil, nothing is logged.
+	Logger *slog.Logger
+
+	// OnEvent, if not nil, is told of every wait, attempt, refusal, retry and
+	// give-up. It runs on the goroutine of the call, with the call's context,
+	// so it should be quick.
+	OnEvent func(context.Context, Event)
+
+	// Store, if not nil, shares rates, pauses and reported quotas with every
+	// process that uses the same store. If nil, they hold for this Transport.
+	Store Store
+
+	// StoreTimeout is how long the Store is given to answer before it counts
+	// as failed. Zero means 250 ms, which few calls will notice.
+	StoreTimeout time.Duration
+
+	// FleetSize is the number of processes to assume while the Store has never
+	// been reached. When it fails, each process keeps to the rates divided by
+	// the number last seen, or else by this. Zero means 1, so set it to keep a
+	// fleet that starts during an outage within the limit.
+	FleetSize int
+
+	// FailClosed makes calls fail with [ErrStoreDown] while the Store does,
+	// for a limit that must hold exactly. By default they go on at their share.
+	FailClosed bool
+}
+
+// A Policy says how calls to a host are paced and retried.
+//
+// A zero field takes its value from [Config.Default], and failing that the
+// default given below. To undo an inherited value, use a negative number for
+// no cap, and an empty non-nil slice or map for none.
+type Policy struct {
+	// Rates are ceilings that all hold at once and that no header raises.
+	// With a Partition, each partition has them to itself. If there are none,
+	// the only ceiling is the one learned from the server.
+	Rates []Rate
+
+	// Routes gives some calls a quota of their own, with rates that hold on
+	// top of Rates. Keys are [http.ServeMux] patterns without a host, such as
+	// "POST /v1/items/{id}". A refusal on a route holds that route alone, so a
+	// route is worth listing even with no rates.
+	Routes map[string][]Rate
+
+	// Partition, if not nil, names the credential or tenant that a call is
+	// counted against; see [PartitionByHeader]. Each value has its own quota.
+	// Values are treated as secrets: only a hash is kept.
+	Partition func(*http.Request) string
+
+	// TotalRates hold for all partitions together, for an API that also limits
+	// an application or an address as a whole.
+	TotalRates []Rate
+
+	// Group, if not empty, puts all hosts with that name on one quota. Their
+	// policies must agree on everything that governs it. Group is not
+	// inherited.
+	Group string
+
+	// MaxInFlight caps the calls in progress on a quota. A call counts until
+	// its response body is closed or read to the end. Zero means no cap.
+	MaxInFlight int
+
+	// MaxQueue caps the calls waiting on a quota, so that overload shows as
+	// [ErrQueueFull] instead of as memory. Zero means 10,000.
+	MaxQueue int
+
+	// MaxPause is the longest hold by the server that calls sit out; past it
+	// they end at once. Waits caused by configured rates do not count.
+	// Zero means 5 minutes, which spans the usual windows but not an hourly one.
+	MaxPause time.Duration
+
+	// Learning says what the pace is learned from. Zero means [LearnAll].
+	Learning LearnMode
+
+	// Spread is the last share of a reported quota that is spread over the
+	// time to its reset instead of being spent at full speed, up to 1 for all
+	// of it. Negative means none. Zero means a tenth, and only if the reset is
+	// within a minute or the quota refills continuously, so that a job that
+	// fits a long quota is never slowed.
+	Spread float64
+
+	// MaxAttempts caps the attempts of a call; 1 means never retry.
+	// Zero means 10, enough backoff to outlast a one-minute window.
+	MaxAttempts int
+
+	// MaxFaults caps the attempts of a call that may end in a network error or
+	// a transient 5xx. Zero means 3, since a failing server needs rest.
+	MaxFaults int
+
+	// AttemptTimeout limits the wait for one attempt's response headers. Time
+	// in the queue and reading the body do not count. Zero means no limit.
+	AttemptTimeout time.Duration
+
+	// RefusalStatuses lists further statuses by which this server says "not
+	// now" without doing the work, such as nginx's 503. Writes that get them
+	// are sent again, so list only what is certain. The default is none.
+	RefusalStatuses []int
+
+	// Refused, if not nil, recognises refusals that a status cannot tell. It
+	// sees each response and returns whether the server declined without doing
+	// the work, and how long it asked to wait, or 0 if unknown. It may read
+	// the first 64 KiB of the body; the caller still gets all of it.
+	Refused func(*http.Response) (refused bool, wait time.Duration)
+
+	// CheckRetry, if not nil, decides in place of the Transport whether an
+	// outcome is worth another attempt. It has the shape of go-retryablehttp's
+	// hook; its error is not used. The caps above and the rules for writes
+	// still apply, and it may read the body as Refused may.
+	CheckRetry func(context.Context, *http.Response, error) (bool, error)
+
+	// Keys says whether writes get an idempotency key, and whether the server
+	// is known to honour it. Zero means [KeysSent].
+	Keys KeyMode
+
+	// KeyHeader names the header that carries the key.
+	// Empty means "Idempotency-Key".
+	KeyHeader string
+}
+
+// A KeyMode says how idempotency keys are used for POST and PATCH.
+type KeyMode int
+
+const (
+	// KeysSent adds a key but does not rely on it: a write that may have been
+	// executed is not sent again, because most servers ignore keys.
+	KeysSent KeyMode = iota + 1
+
+	// KeysTrusted declares that the server deduplicates by key, so a write is
+	// sent again after a fault as well.
+	KeysTrusted
+
+	// KeysOff adds no key, for servers that reject one. A key that the caller
+	// sets still counts.
+	KeysOff
+)
+
+// A LearnMode says what a [Transport] learns its pace from. In every mode, a
+// refusal holds the queue for as long as the server asks.
+type LearnMode int
+
+const (
+	// LearnAll follows quota headers and infers the limit from refusals.
+	LearnAll LearnMode = iota + 1
+
+	// LearnHeaders follows quota headers only, for servers whose refusals
+	// have nothing to do with the pace.
+	LearnHeaders
+
+	// LearnOff keeps to the configured rates alone.
+	LearnOff
+)
+
+// PartitionByHeader returns a [Policy.Partition] that gives each value of the
+// named request header a quota of its own. The header must be set before the
+// request reaches the Transport.
+func PartitionByHeader(name string) func(*http.Request) string {
+	name = http.CanonicalHeaderKey(strings.TrimSpace(name))
+	return func(req *http.Request) string { return headerValue(req.Header, name) }
+}
+
+// headerValue is Header.Get for a map whose keys may be in any letter case.
+func headerValue(h http.Header, name string) string {
+	if v := h[name]; len(v) > 0 && v[0] != "" {
+		return v[0]
+	}
+	for key, v := range h {
+		if len(v) > 0 && v[0] != "" && strings.EqualFold(key, name) {
+			return v[0]
+		}
+	}
+	return ""
+}

@@ -1,0 +1,20 @@
+// Package polite paces outgoing HTTP calls so that they finish as fast as an API
+// allows, are almost never refused, and never execute a write twice.
+//
+//	client := &http.Client{Transport: new(polite.Transport)}
+//
+// Each call waits in its host's queue, which is drained at the configured
+// [Rate], if any, and at the pace learned from the server: from Retry-After and
+// rate-limit headers where it sends them, and from its refusals where it does
+// not. A refused call is retried through the same queue. A POST or PATCH gets
+// an idempotency key, and is sent again only when that cannot repeat its work.
+//
+// Three words recur. A quota is the state of one limit-bearing thing, by
+// default a host. A refusal is the server saying "not now" without doing the
+// work, such as a 429. A fault is a network error or a transient 5xx, after
+// which the work may have been done.
+//
+// Use [Wrap] to keep an existing client's settings, and [Config] to give rates,
+// routes and partitions. Package politetest has rate-limited servers for tests,
+// and the Transport works inside a testing/synctest bubble.
+package polite

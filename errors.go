@@ -1,0 +1,54 @@
+package polite
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// ErrQueueFull means that [Policy.MaxQueue] calls were already waiting.
+// The call was not sent.
+var ErrQueueFull = errors.New("polite: queue is full")
+
+// ErrCostTooHigh means that a call costs more than a window, configured or
+// reported by the server, can ever hold. The call was not sent.
+var ErrCostTooHigh = errors.New("polite: cost exceeds the whole quota")
+
+// ErrStoreDown means that [Config.Store] has failed. A call that ends with it,
+// because of [Config.FailClosed], was not sent.
+var ErrStoreDown = errors.New("polite: store is down")
+
+// A WaitError means that a call was not sent because its wait would not fit:
+// it would outlast the deadline or [Policy.MaxPause], or the caller asked for
+// no wait. If the deadline was the reason, it matches
+// [context.DeadlineExceeded].
+type WaitError struct {
+	// RetryAt is the earliest time at which the call could have gone.
+	RetryAt time.Time
+
+	reason Reason
+}
+
+func (e *WaitError) Error() string {
+	cause := "it would have to wait"
+	switch e.reason {
+	case reasonDeadline:
+		cause = "the wait would outlast its deadline"
+	case reasonMaxPause:
+		cause = "the server holds calls for longer than MaxPause"
+	}
+	return "polite: call not sent: " + cause + "; retry at " + e.RetryAt.UTC().Format(time.RFC3339)
+}
+
+// Timeout reports whether the deadline was the reason.
+func (e *WaitError) Timeout() bool { return e.reason == reasonDeadline }
+
+// Is makes e match [context.DeadlineExceeded] if the deadline was the reason.
+func (e *WaitError) Is(target error) bool { return e.Timeout() && target == context.DeadlineExceeded }
+
+// attemptTimeout ends an attempt that outlasts Policy.AttemptTimeout.
+type attemptTimeout struct{}
+
+func (attemptTimeout) Error() string        { return "polite: no response within AttemptTimeout" }
+func (attemptTimeout) Timeout() bool        { return true }
+func (attemptTimeout) Is(target error) bool { return target == context.DeadlineExceeded }

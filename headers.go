@@ -1,0 +1,167 @@
+package polite
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/replay"
+)
+
+const (
+	// bodyLimit is how much of a response is looked at, or kept over a retry,
+	// and bodyPatience how long that may take. Error bodies are small and
+	// arrive with their headers; for any other, a new connection is cheaper.
+	bodyLimit    = 64 << 10
+	bodyPatience = 500 * time.Millisecond
+
+	// secondaryWait is what GitHub asks for when its secondary limit names no
+	// wait. It doubles with each refusal, up to secondaryDoublings times.
+	secondaryWait      = time.Minute
+	secondaryDoublings = 2
+)
+
+// class is what a response or an error means for the call.
+type class int8
+
+const (
+	answered    class = iota // final, whatever the status
+	refused                  // "not now", and the work was not done
+	unavailable              // paced like a refusal, but the work may have been done
+	fault                    // a passing failure; the work may have been done
+	failed                   // an error that would only happen again
+	busy                     // an earlier attempt is still being executed
+)
+
+// outcome is the meaning of an attempt's result.
+type outcome struct {
+	class   class
+	unsent  bool // provably never left the process
+	at      time.Time
+	signals dialect.Signals
+	// readings backs signals.Readings, which is left nil: a pointer into the
+	// call would move it to the heap.
+	readings [dialect.MaxReadings]dialect.Reading
+	nRead    int
+	resumeAt time.Time // as far as is known, when the queue will move again
+	alone    bool      // the call is to back off by itself
+	hopeless bool      // the server holds the queue for longer than MaxPause
+}
+
+func (o *outcome) mayHaveRun() bool { return o.class != refused && !o.unsent }
+
+func (o *outcome) holds() bool { return o.class == refused || o.class == unavailable }
+
+func (o *outcome) exhausted() bool {
+	return slices.ContainsFunc(o.readings[:o.nRead], func(r dialect.Reading) bool { return r.Remaining <= 0 })
+}
+
+// readOutcome classifies the attempt, and reads what it says about the quota.
+func (c *call) readOutcome() {
+	o := &c.outcome
+	o.at = time.Now()
+	if c.resp == nil {
+		o.class = failed
+		if c.transient(c.err) {
+			o.class = fault
+		}
+		return
+	}
+	s := dialect.Read(c.resp.Header, c.turn.Sent, o.at, &c.turn.host.clock, o.readings[:0])
+	o.nRead = copy(o.readings[:], s.Readings)
+	o.signals = dialect.Signals{Wait: s.Wait, WaitGrain: s.WaitGrain, Asked: s.Asked, Advice: s.Advice, Bucket: s.Bucket, Scope: s.Scope}
+	o.class = c.classify()
+	if o.holds() && o.signals.Wait == 0 && !c.policy.learning.Headers {
+		o.signals.Wait = o.untilReset() // no meter will see to it
+	}
+}
+
+func (c *call) classify() class {
+	o, status := &c.outcome, c.resp.StatusCode
+	if status == http.StatusSwitchingProtocols {
+		return answered
+	}
+	if c.policy.Refused != nil && c.userRefusal() {
+		return refused
+	}
+	if status < http.StatusBadRequest {
+		return answered
+	}
+	hinted := o.signals.Asked || o.exhausted()
+	switch {
+	case !hinted && c.secondaryLimit():
+		o.signals.Wait = secondaryWait << min(c.refusals, secondaryDoublings)
+		return refused
+	case status == http.StatusTooManyRequests,
+		status == http.StatusForbidden && hinted,
+		slices.Contains(c.policy.RefusalStatuses, status):
+		return refused
+	case status == http.StatusServiceUnavailable && hinted:
+		return unavailable
+	case c.keyInUse():
+		return busy
+	case transientStatus(status), o.signals.Advice == dialect.Retry:
+		return fault
+	}
+	return answered
+}
+
+func transientStatus(status int) bool {
+	switch status {
+	case http.StatusNotImplemented, http.StatusHTTPVersionNotSupported, http.StatusVariantAlsoNegotiates,
+		http.StatusLoopDetected, http.StatusNotExtended, http.StatusNetworkAuthenticationRequired:
+		return false
+	}
+	return status >= http.StatusInternalServerError && status <= 599
+}
+
+func (c *call) userRefusal() (isRefusal bool) {
+	var wait time.Duration
+	classify := c.policy.Refused
+	showStart(c.resp, func(view *http.Response) { isRefusal, wait = classify(view) })
+	if isRefusal {
+		c.outcome.signals.Wait = max(c.outcome.signals.Wait, wait)
+	}
+	return isRefusal
+}
+
+// secondaryLimit recognises GitHub's secondary limit when no header gives a
+// wait. As a 403, only the body tells it from a lack of permission.
+func (c *call) secondaryLimit() (found bool) {
+	status := c.resp.StatusCode
+	if status != http.StatusForbidden && status != http.StatusTooManyRequests {
+		return false
+	}
+	if status == http.StatusTooManyRequests {
+		return headerValue(c.resp.Header, "X-Ratelimit-Resource") != "" || headerValue(c.resp.Header, "X-Github-Request-Id") != ""
+	}
+	const message = 1 << 10
+	replay.Peek(c.resp, message, bodyPatience, func(start io.Reader) {
+		body, _ := io.ReadAll(start) // the caller will meet any error
+		found = dialect.SecondaryLimit(body)
+	})
+	return found
+}
+
+// untilReset returns the wait until every exhausted quota has reset.
+func (o *outcome) untilReset() time.Duration {
+	var wait time.Duration
+	for _, r := range o.readings[:o.nRead] {
+		if r.Remaining <= 0 && r.Reset.After(o.at) {
+			wait = max(wait, r.Reset.Sub(o.at))
+		}
+	}
+	return wait
+}
+
+// showStart calls look with a copy of resp from which the start of the body can
+// be read without taking it from the caller.
+func showStart(resp *http.Response, look func(*http.Response)) {
+	replay.Peek(resp, bodyLimit, bodyPatience, func(start io.Reader) {
+		view := *resp
+		view.Body = io.NopCloser(start)
+		look(&view)
+	})
+}

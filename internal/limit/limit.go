@@ -1,0 +1,237 @@
+// Package limit is the arithmetic of configured rates: given what was spent,
+// when may the next call go? It never reads the clock and never waits.
+package limit
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// Kind is how a Rule counts.
+type Kind int
+
+// The kinds of Rule.
+const (
+	Bucket Kind = iota
+	Sliding
+	Fixed
+)
+
+// A Rule allows N of Unit in each Per.
+type Rule struct {
+	N     int64
+	Per   time.Duration
+	Burst int64 // for a Bucket; 0 and 1 both mean evenly spaced
+	Unit  string
+	Kind  Kind
+}
+
+// PerSecond returns the rule's long-run rate.
+func (r Rule) PerSecond() float64 { return float64(r.N) / r.Per.Seconds() }
+
+// A counter keeps the account of one Rule.
+type counter interface {
+	// due returns the earliest time for spending n once ahead has been spent.
+	due(r Rule, now time.Time, ahead, n int64) time.Time
+	// spend records n as spent at now by a call that was due at slot.
+	spend(r Rule, slot, now time.Time, n int64)
+	// refund gives back n of what was spent at then.
+	refund(r Rule, then, now time.Time, n int64)
+	// used returns how much of the allowance is spent.
+	used(r Rule, now time.Time) int64
+}
+
+type account struct {
+	rule Rule
+	counter
+}
+
+// A Set is rules that hold together. The zero Set allows everything.
+type Set struct{ accounts []account }
+
+// Apply replaces the rules. What was spent under the old ones stays spent, so
+// a change of settings is never a way to a fresh burst.
+func (s *Set) Apply(rules []Rule, now time.Time) {
+	old := s.accounts
+	s.accounts = make([]account, len(rules))
+	// Closest matches first, so that a new rule cannot take a kept one's account.
+	for _, alike := range []func(a, b Rule) bool{
+		func(a, b Rule) bool { return a == b },
+		func(a, b Rule) bool { return a.Unit == b.Unit && a.Per == b.Per },
+		func(a, b Rule) bool { return a.Unit == b.Unit },
+	} {
+		for i, r := range rules {
+			j := slices.IndexFunc(old, func(a account) bool { return alike(a.rule, r) })
+			if j >= 0 && s.accounts[i].counter == nil {
+				s.accounts[i] = old[j].under(r, now)
+				old = slices.Delete(old, j, j+1)
+			}
+		}
+	}
+	for i, r := range rules {
+		if s.accounts[i].counter == nil {
+			s.accounts[i] = open(r)
+		}
+	}
+}
+
+func open(r Rule) account {
+	switch r.Kind {
+	case Sliding:
+		return account{r, new(sliding)}
+	case Fixed:
+		return account{r, new(fixed)}
+	}
+	return account{r, newBucket(r)}
+}
+
+// under carries an account over to another rule.
+func (a account) under(r Rule, now time.Time) account {
+	if a.rule.Kind == r.Kind && (r.Kind != Fixed || a.rule.Per == r.Per) {
+		if b, ok := a.counter.(*bucket); ok && a.rule != r {
+			b.retune(r, now)
+		}
+		return account{r, a.counter}
+	}
+	next := open(r)
+	if used := min(a.used(a.rule, now), r.capacity()); used > 0 {
+		next.spend(r, now, now, used)
+	}
+	return next
+}
+
+// capacity is the most that can be spent at once without debt.
+func (r Rule) capacity() int64 {
+	if r.Kind == Bucket {
+		return max(1, r.Burst)
+	}
+	return r.N
+}
+
+// Fits reports whether c can ever go. A bucket admits any cost and has it paid
+// off by waiting; a window cannot hold more than its N.
+func (s *Set) Fits(c Cost) bool {
+	for _, a := range s.accounts {
+		if a.rule.Kind != Bucket && c.Of(a.rule.Unit) > a.rule.N {
+			return false
+		}
+	}
+	return true
+}
+
+// Due returns the earliest time at which c may go behind the calls in ahead,
+// which may be nil. A time in the past says since when it could have gone.
+func (s *Set) Due(now time.Time, ahead *Tally, c Cost) time.Time {
+	var due time.Time
+	for _, a := range s.accounts {
+		n, before := c.Of(a.rule.Unit), int64(0)
+		if ahead != nil {
+			before = ahead.Of(a.rule.Unit, Cost(nil).Of(a.rule.Unit))
+		}
+		if n > 0 {
+			due = Later(due, a.due(a.rule, now, before, n))
+		}
+	}
+	return due
+}
+
+// Spend records c as sent at now. It was due at slot, which is earlier only if
+// a timer ran late.
+func (s *Set) Spend(slot, now time.Time, c Cost) {
+	for _, a := range s.accounts {
+		if n := c.Of(a.rule.Unit); n > 0 {
+			a.spend(a.rule, slot, now, n)
+		}
+	}
+}
+
+// Settle corrects a call sent at then that cost extra more of unit than was
+// recorded, or less if extra is negative.
+func (s *Set) Settle(then, now time.Time, unit string, extra int64) {
+	for _, a := range s.accounts {
+		switch {
+		case a.rule.Unit != unit:
+		case extra > 0:
+			a.spend(a.rule, now, now, extra)
+		case extra < 0:
+			a.refund(a.rule, then, now, -extra)
+		}
+	}
+}
+
+// Spent reports whether a fresh Set would allow more than s does.
+func (s *Set) Spent(now time.Time) bool {
+	return slices.ContainsFunc(s.accounts, func(a account) bool { return a.used(a.rule, now) > 0 })
+}
+
+// Used returns how much of each rule's allowance is spent.
+func (s *Set) Used(now time.Time) []int64 {
+	used := make([]int64, len(s.accounts))
+	for i, a := range s.accounts {
+		used[i] = a.used(a.rule, now)
+	}
+	return used
+}
+
+// Drain leaves every bucket empty, neither with a burst nor in debt.
+func (s *Set) Drain(now time.Time) {
+	for i, a := range s.accounts {
+		if a.rule.Kind == Bucket {
+			s.accounts[i] = open(a.rule)
+			s.accounts[i].spend(a.rule, now, now, a.rule.capacity())
+		}
+	}
+}
+
+// Divide returns one of n equal shares of rules. A window whose share might be
+// too small for a single call becomes an even pace.
+func Divide(rules []Rule, n int) []Rule {
+	shares := slices.Clone(rules)
+	for i := range shares {
+		switch r := &shares[i]; {
+		case n == 1:
+		case r.Kind != Bucket && r.Unit == Requests && r.N >= int64(n):
+			r.N /= int64(n)
+		default:
+			r.Kind, r.Per, r.Burst = Bucket, Seconds(r.Per.Seconds()*float64(n)), r.Burst/int64(n)
+		}
+	}
+	return shares
+}
+
+// Pace returns the lowest long-run rate in requests a second, or 0 for none.
+func (s *Set) Pace() float64 {
+	pace := 0.0
+	for _, a := range s.accounts {
+		if r := a.rule.PerSecond(); a.rule.Unit == Requests && (pace == 0 || r < pace) {
+			pace = r
+		}
+	}
+	return pace
+}
+
+// Forever stands for any wait too long to matter. It is short enough that a
+// few of them add up without overflow.
+const Forever = 50 * 365 * 24 * time.Hour
+
+// Seconds converts s to a Duration between -Forever and Forever.
+func Seconds(s float64) time.Duration {
+	return time.Duration(math.Round(max(-float64(Forever), min(s*1e9, float64(Forever)))))
+}
+
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// Sooner returns the earlier of two times.
+func Sooner(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}

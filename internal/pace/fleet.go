@@ -1,0 +1,55 @@
+package pace
+
+// This file is what a Pacer tells the other members of a fleet, and hears from them.
+
+import (
+	"slices"
+	"time"
+
+	"github.com/polite/polite/internal/limit"
+)
+
+// SharedBy records how many clients are known to draw on the quota.
+func (p *Pacer) SharedBy(members int) { p.members = int32(min(members, 1<<20)) }
+
+// Pause holds the quota because of a refusal that another member got.
+func (p *Pacer) Pause(until, now time.Time) {
+	g := &p.gate
+	if g.streak == 0 {
+		g.streak, g.since = 1, now
+	}
+	g.until, g.episode, g.probes = limit.Later(g.until, until), p.last, 0
+	p.heard = now
+}
+
+// PausedUntil returns the end of the hold after a refusal, as far as believed.
+func (p *Pacer) PausedUntil(o *Options) time.Time {
+	return limit.Sooner(p.gate.until, p.heard.Add(min(o.Belief, limit.Forever)))
+}
+
+// A Budget is what is left of a reported window.
+type Budget struct {
+	Name, Unit string
+	Remaining  int64
+	Reset      time.Time
+}
+
+// Budgets returns the windows that have been read since it was last called. A
+// quota that refills continuously has no budget: members take a share of it.
+func (p *Pacer) Budgets(now time.Time, o *Options) []Budget {
+	var budgets []Budget
+	for i := range p.meters {
+		m := &p.meters[i]
+		if m.news && o.Headers && m.isWindow() && m.reset.After(now) {
+			reset := limit.Sooner(m.reset, now.Add(min(o.Belief, limit.Forever)))
+			budgets = append(budgets, Budget{m.name, m.unit, int64(max(0, m.left)), reset})
+		}
+		m.news = false
+	}
+	return budgets
+}
+
+// JustSpent reports whether Budgets would tell of a window with nothing left.
+func (p *Pacer) JustSpent() bool {
+	return slices.ContainsFunc(p.meters, func(m meter) bool { return m.news && m.isWindow() && m.left < 1 })
+}

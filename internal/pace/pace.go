@@ -1,0 +1,286 @@
+// Package pace decides, from what a server has answered, when it will take the
+// next call. A Pacer combines three things: a gate that holds calls after a
+// refusal and lets them back in gradually, a meter for each quota the server
+// reports, and a search for the limit of a server that only refuses.
+//
+// Nothing here reads the clock, waits or locks. docs/pacing.md has the whole
+// picture.
+package pace
+
+import (
+	"slices"
+	"time"
+
+	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/limit"
+)
+
+// Options are the user's settings.
+type Options struct {
+	Headers  bool          // follow reported quotas
+	Refusals bool          // infer a limit from refusals
+	Spread   float64       // as Policy.Spread
+	Belief   time.Duration // how long a hold is obeyed before it is probed
+}
+
+// A Call is one attempt.
+type Call struct {
+	Seq  uint64 // rises with every call sent, since times can tie
+	Sent time.Time
+	Cost limit.Cost
+}
+
+// Verdict is what became of a call.
+type Verdict int8
+
+// The values of Verdict.
+const (
+	Unknown  Verdict = iota // no response, or one that says nothing of this quota
+	Admitted                // the limit let it through, whatever the status
+	Refused
+)
+
+// An Answer is what a response tells one quota.
+type Answer struct {
+	Verdict  Verdict
+	Readings []dialect.Reading
+
+	// For a refusal:
+	Wait    time.Duration // that the server asked for, with jitter; 0 if none
+	AtLeast time.Duration // the part of Wait that cannot be due to rounding
+	Repeat  bool          // this request was refused before, while others got through
+}
+
+// Cause is what sets a wait.
+type Cause int8
+
+// The values of Cause.
+const (
+	Free    Cause = iota
+	Scout         // one call is finding out how things stand
+	Pause         // a refusal holds the queue
+	Quota         // a reported quota
+	Learned       // a limit inferred from refusals
+)
+
+// A Wait says when a call may go. Each time is at least the one before it.
+type Wait struct {
+	Held  time.Time // the server is known to take nothing sooner
+	Paced time.Time // a sooner call would probably be refused
+	Eased time.Time // a courtesy, which a call short of time may skip
+	Cause Cause
+}
+
+func (w *Wait) hold(t time.Time, c Cause) {
+	w.Held = limit.Later(w.Held, t)
+	w.pace(t, c)
+}
+
+func (w *Wait) pace(t time.Time, c Cause) {
+	w.Paced = limit.Later(w.Paced, t)
+	w.ease(t, c)
+}
+
+func (w *Wait) ease(t time.Time, c Cause) {
+	if t.After(w.Eased) {
+		w.Eased, w.Cause = t, c
+	}
+}
+
+// A Pacer holds what is known of one quota. The zero Pacer knows nothing.
+type Pacer struct {
+	flight
+	gate   gate
+	search search
+	meters []meter
+}
+
+// flight is the traffic on a quota, as the learners need to see it.
+type flight struct {
+	pending limit.Tally // sent and not answered
+	last    uint64      // Seq of the latest call sent
+	sent    time.Time   // and when
+	heard   time.Time   // when the latest answer came
+	rtt     time.Duration
+	minRTT  time.Duration
+	members int32 // clients known to share the quota; 0 if there is no telling
+}
+
+// rttWeight smooths the round trip over about this many calls, as TCP does.
+const rttWeight = 8
+
+func (f *flight) timed(rtt time.Duration) {
+	if f.heard.IsZero() {
+		f.rtt, f.minRTT = rtt, rtt
+	}
+	f.rtt += (rtt - f.rtt) / rttWeight
+	f.minRTT = min(f.minRTT, rtt)
+}
+
+// Next returns when a call of this cost may go. With scout, a quota that has
+// never answered is approached with one call first.
+func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wait {
+	var w Wait
+	if scout {
+		p.gate.open(&w, &p.flight)
+	}
+	p.gate.next(&w, &p.flight)
+	if o.Refusals {
+		w.pace(p.search.next, Learned)
+	}
+	if o.Headers {
+		for i := range p.meters {
+			p.meters[i].next(&w, &p.flight, now, cost, o.Spread)
+		}
+	}
+	if w.Paced.After(now) && now.Sub(limit.Later(p.heard, p.sent)) >= o.Belief {
+		return Wait{}
+	}
+	return w
+}
+
+// Fits reports whether every reported quota is large enough for cost.
+func (p *Pacer) Fits(cost limit.Cost, o *Options) bool {
+	return !o.Headers || !slices.ContainsFunc(p.meters, func(m meter) bool {
+		n, _ := cost.Stated(m.unit)
+		return m.limit > 0 && n > max(m.limit, m.top)
+	})
+}
+
+// Sent records a call that was due at slot, and reports whether it is a probe.
+func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
+	for i := range p.meters {
+		p.meters[i].sent(&p.flight, c)
+	}
+	p.search.sent(&p.flight, c, slot)
+	probe = p.gate.sent(c)
+	p.pending.Add(c.Cost)
+	p.last, p.sent = c.Seq, c.Sent
+	return probe
+}
+
+// Adopt records a call that was sent before it was known to draw on this quota.
+func (p *Pacer) Adopt(c Call) {
+	p.pending.Add(c.Cost)
+	p.last, p.sent = max(p.last, c.Seq), limit.Later(p.sent, c.Sent)
+}
+
+// Answered records the end of a call. For a refusal it reports whether the
+// whole queue is held; if not, the call is to back off alone. backoff gives
+// the hold for the nth refusal in a row.
+func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff func(n int) time.Duration) (held bool) {
+	p.pending.Remove(c.Cost)
+	if a.Verdict != Unknown {
+		p.timed(now.Sub(c.Sent))
+		p.heard = now
+	}
+	explained := o.Headers && p.read(c, now, a)
+
+	switch a.Verdict {
+	case Admitted:
+		if spell, over := p.gate.admitted(c); over {
+			p.search.recovered(spell, c)
+		}
+		p.search.admitted()
+	case Refused:
+		p.search.refused()
+		held = p.refused(c, now, a, o.Refusals && !explained && !a.Repeat, backoff)
+	}
+	return held
+}
+
+func (p *Pacer) refused(c Call, now time.Time, a Answer, learn bool, backoff func(int) time.Duration) (held bool) {
+	if a.Wait == 0 && !spent(a.Readings) && !p.gate.covers(c) && (a.Repeat || p.gate.lone()) {
+		if !a.Repeat {
+			p.gate.excuse()
+		}
+		if learn {
+			p.search.nearMiss()
+		}
+		return false
+	}
+	if !p.gate.covers(c) {
+		p.search.paused(c, learn)
+	}
+	p.gate.refused(&p.flight, c, now, a, backoff)
+	return true
+}
+
+func spent(readings []dialect.Reading) bool {
+	return slices.ContainsFunc(readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
+}
+
+// read passes an answer to the meters, and reports whether one of them
+// accounts for it being a refusal.
+func (p *Pacer) read(c Call, now time.Time, a Answer) (explained bool) {
+	for _, r := range a.Readings {
+		if !slices.ContainsFunc(p.meters, func(m meter) bool { return m.name == r.Name }) {
+			p.addMeter(r)
+		}
+	}
+	for i := range p.meters {
+		m := &p.meters[i]
+		if j := slices.IndexFunc(a.Readings, func(r dialect.Reading) bool { return r.Name == m.name }); j >= 0 {
+			explained = m.read(&p.flight, c, now, &a, &a.Readings[j]) || explained
+		} else {
+			m.missed(c, now, &a)
+		}
+	}
+	p.meters = slices.DeleteFunc(p.meters, func(m meter) bool { return m.gone() })
+	return explained
+}
+
+func (p *Pacer) addMeter(r dialect.Reading) {
+	if len(p.meters) < dialect.MaxReadings {
+		p.meters = append(p.meters, meter{name: r.Name, unit: r.Unit})
+	}
+}
+
+// Probing reports whether calls go one at a time because of a refusal.
+func (p *Pacer) Probing() bool { return p.gate.streak > 0 }
+
+// Refusing returns for how long nothing but refusals has come.
+func (p *Pacer) Refusing() time.Duration {
+	if !p.Probing() {
+		return 0
+	}
+	return p.heard.Sub(p.gate.since)
+}
+
+// Admissions counts the calls that got through, modulo 2^32.
+func (p *Pacer) Admissions() uint32 { return p.gate.admissions }
+
+// RoundTrip returns how long a call usually takes.
+func (p *Pacer) RoundTrip() time.Duration { return p.rtt }
+
+// State is what a Pacer believes, for display.
+type State struct {
+	Pace      float64 // calls a second; 0 if there is no ceiling
+	Cause     Cause   // of Pace
+	Unit      string  // of Remaining
+	Remaining int64   // in the tightest reported quota; -1 if there is none
+	Reset     time.Time
+}
+
+// State returns what p believes at now.
+func (p *Pacer) State(now time.Time, o *Options) State {
+	s := State{Remaining: -1}
+	if o.Refusals && p.search.pace > 0 {
+		s.Pace, s.Cause = p.search.pace, Learned
+	}
+	if !o.Headers {
+		return s
+	}
+	tightest := 2.0
+	for i := range p.meters {
+		m := &p.meters[i]
+		credit := max(0, m.credit(&p.flight, now))
+		if share := credit / float64(max(1, m.top)); share < tightest {
+			tightest, s.Unit, s.Remaining, s.Reset = share, m.unit, int64(credit), m.reset
+		}
+		if pace := m.pace(&p.flight, now, o.Spread); pace > 0 && (s.Pace == 0 || pace < s.Pace) {
+			s.Pace, s.Cause = pace, Quota
+		}
+	}
+	return s
+}

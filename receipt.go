@@ -1,0 +1,72 @@
+package polite
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// Stats says what it took to get a response.
+type Stats struct {
+	Attempts int           // sent, including the one that was answered
+	Waited   time.Duration // in the queue and in backoff, over all attempts
+}
+
+// StatsOf returns the Stats of a response from a [Transport]. After a redirect
+// they are those of the last hop. For a nil response they are zero.
+func StatsOf(resp *http.Response) Stats {
+	if resp == nil {
+		return Stats{}
+	}
+	if r := receiptOf(resp); r != nil {
+		return r.stats
+	}
+	return Stats{Attempts: 1}
+}
+
+// SettleCost corrects the cost of the call that got resp to n of unit, once the
+// true figure is known. The configured rates in that unit get back what
+// [WithCost] overstated, or are charged what it left out. Quotas that the server
+// reports need no correction. Settling again replaces the earlier figure.
+func SettleCost(resp *http.Response, unit string, n int) {
+	r := receiptOf(resp)
+	if r == nil {
+		return
+	}
+	unit = unitName(unit)
+	cost := int64(max(0, min(n, maxCost)))
+	t, h := &r.turn, r.turn.host
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := time.Now()
+	for _, q := range t.path {
+		if q != nil {
+			q.rates.Settle(t.Sent, now, unit, cost-t.Cost.Of(unit))
+		}
+	}
+	h.settleShared(&t.path, unit, cost-t.Cost.Of(unit))
+	t.Cost = t.Cost.With(unit, cost)
+	h.advancePath(&t.path, now)
+}
+
+// A receipt rides on the context of a response's request. A call that went at
+// once and has no cost to settle gets none, which spares the usual path.
+type receipt struct {
+	stats Stats
+	turn  turn
+}
+
+// receiptKey holds the response, since a caller may reuse its request's context.
+type receiptKey struct{ resp *http.Response }
+
+func attachReceipt(resp *http.Response, r *receipt) {
+	resp.Request = resp.Request.WithContext(context.WithValue(resp.Request.Context(), receiptKey{resp}, r))
+}
+
+func receiptOf(resp *http.Response) *receipt {
+	if resp == nil || resp.Request == nil {
+		return nil
+	}
+	r, _ := resp.Request.Context().Value(receiptKey{resp}).(*receipt)
+	return r
+}

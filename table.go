@@ -1,0 +1,132 @@
+package polite
+
+import (
+	"iter"
+	"maps"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// idleAfter is how long a quota with nothing worth keeping is remembered.
+	idleAfter = 2 * time.Minute
+
+	// maxQuotas caps the quotas that no call is using. Past it they are cut
+	// back to keptQuotas, so that the work is spread over many new ones.
+	maxQuotas  = 200_000
+	keptQuotas = maxQuotas * 3 / 4
+)
+
+// A table holds the hosts. Looking one up takes no lock. Since there is no
+// goroutine to forget idle quotas, calls take turns at it.
+type table struct {
+	hosts  sync.Map // string to *host
+	quotas atomic.Int64
+
+	sweeping  sync.Mutex
+	nextSweep atomic.Int64 // in Unix nanoseconds
+	inUse     atomic.Int64 // by how many quotas in use the last sweep missed keptQuotas
+}
+
+func (t *table) get(key string, s *settings) *host {
+	found, ok := t.hosts.Load(key)
+	if !ok {
+		key := strings.Clone(key) // so as not to pin the URL
+		found, _ = t.hosts.LoadOrStore(key, newHost(key, t, s))
+	}
+	return found.(*host)
+}
+
+func (t *table) all() iter.Seq[*host] {
+	return func(yield func(*host) bool) {
+		for _, h := range t.hosts.Range {
+			if !yield(h.(*host)) {
+				return
+			}
+		}
+	}
+}
+
+// worth ranks what would be lost with a quota.
+type worth int8
+
+const (
+	worthless worth = iota // idle for long, and owes nothing
+	recent                 // owes nothing, but what it has learned may be wanted
+	owing                  // a new quota would allow more than this one
+	paused                 // the server has asked for a wait
+	inUse
+)
+
+func (q *quota) worth(p *policy, now time.Time) worth {
+	switch {
+	case q.users > 0:
+		return inUse
+	case q.heldUntil(nil, p, now).After(now):
+		return paused
+	case q.rates.Spent(now):
+		return owing
+	case now.Sub(q.used) < idleAfter:
+		return recent
+	}
+	return worthless
+}
+
+func (q *quota) expired(p *policy, now time.Time) bool {
+	return q.users == 0 && now.Sub(q.used) >= idleAfter && q.worth(p, now) == worthless
+}
+
+// tidy forgets quotas if it is time to, or if there are too many. No host's
+// lock may be held.
+func (t *table) tidy(now time.Time) {
+	if !t.overfull() && now.UnixNano() < t.nextSweep.Load() {
+		return
+	}
+	if t.overfull() {
+		t.sweeping.Lock() // new quotas must not outrun the sweep
+	} else if !t.sweeping.TryLock() {
+		return
+	}
+	defer t.sweeping.Unlock()
+	overfull := t.overfull()
+	if !overfull && now.UnixNano() < t.nextSweep.Load() {
+		return
+	}
+	t.nextSweep.Store(now.Add(idleAfter / 2).UnixNano())
+	t.sweep(worthless, now)
+	for w := recent; overfull && w < inUse && t.quotas.Load() > keptQuotas; w++ {
+		t.sweep(w, now)
+	}
+	if overfull || t.quotas.Load() <= keptQuotas {
+		t.inUse.Store(max(0, t.quotas.Load()-keptQuotas))
+	}
+}
+
+func (t *table) overfull() bool { return t.quotas.Load() > maxQuotas+t.inUse.Load() }
+
+// sweep forgets the quotas worth no more than most; unless they are worthless,
+// only until there is room.
+func (t *table) sweep(most worth, now time.Time) {
+	for h := range t.all() {
+		h.mu.Lock()
+		before := len(h.others)
+		for q := range h.quotas() {
+			if most > worthless && t.quotas.Load() <= keptQuotas {
+				break
+			}
+			if q.worth(h.policy, now) <= most {
+				h.forget(q)
+			}
+		}
+		if len(h.others) < before/2 {
+			h.others = maps.Collect(maps.All(h.others)) // a map never shrinks
+		}
+		if h.main == nil && len(h.others) == 0 {
+			h.dropped = true
+			t.hosts.CompareAndDelete(h.key, h)
+		}
+		h.mu.Unlock()
+	}
+}

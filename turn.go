@@ -1,0 +1,194 @@
+package polite
+
+import (
+	"time"
+
+	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/pace"
+)
+
+// A turn is leave to send one attempt, charged to every quota of its path.
+type turn struct {
+	pace.Call
+	host  *host
+	path  path
+	open  bool // the quotas are yet to hear how it went
+	probe bool
+
+	// Known once it has been answered:
+	bucket    string // as the server named it
+	weighted  bool   // the true cost may be settled later
+	roundTrip time.Duration
+}
+
+// grant charges c to its pinned path and fills in its turn.
+func (h *host) grant(c *claim, p *path, due, now time.Time, t *turn) {
+	h.seq++
+	*t = turn{Call: pace.Call{Seq: h.seq, Sent: now, Cost: c.cost}, host: h, path: *p, open: true}
+	slot := h.slot(due, now)
+	if h.fleet != nil {
+		h.spendLease(c, p, now)
+	}
+	for _, q := range p {
+		if q != nil {
+			q.rates.Spend(slot, now, c.cost)
+			t.probe = q.pacer.Sent(t.Call, slot) || t.probe
+			q.inFlight++
+			q.used = now
+		}
+	}
+	if !c.retry {
+		p[partitionLevel].faults.earn()
+	}
+}
+
+// tellQuota passes the attempt's outcome to its quotas, and ends its turn.
+func (c *call) tellQuota() {
+	t, o := &c.turn, &c.outcome
+	counted := c.policy.MaxInFlight != noCap && hasBody(c.resp)
+	told := c.report(counted)
+	if counted {
+		h, p := t.host, t.path
+		afterBody(c.resp, func() { h.land(&p) })
+	}
+	if c.host.fleet != nil {
+		c.tellFleet(told)
+	}
+	c.emit(EventAttempt, o.at.Sub(t.Sent), "")
+	if o.holds() {
+		c.emit(EventRefusal, o.resumeAt.Sub(o.at), "")
+	}
+}
+
+// report is tellQuota's part under the lock. With bodyOpen, the call stays in
+// flight until land. It returns the quotas that it told.
+func (c *call) report(bodyOpen bool) path {
+	t, o, h := &c.turn, &c.outcome, c.turn.host
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	t.open = false
+
+	// The response speaks of the bucket it names, or else of the narrowest
+	// quota that the user has set apart.
+	told := t.path
+	subject := told.above(bucketLevel)
+	if h.policy.learning.Headers && c.resp != nil && (o.signals.Bucket != "" || h.learned > 0 && o.class == answered) {
+		if bucket := h.learnBucket(&c.claim, o.signals.Bucket, o.at); bucket != nil {
+			subject, t.bucket = bucket, o.signals.Bucket
+			if guessed := told[bucketLevel]; guessed != bucket {
+				if guessed != nil {
+					guessed.pacer.Answered(t.Call, o.at, pace.Answer{}, &h.policy.learning, nil)
+				}
+				bucket.pacer.Adopt(t.Call)
+				told[bucketLevel], bucket.used = bucket, o.at
+			}
+		}
+	}
+	var refuser *quota
+	if o.holds() {
+		refuser = o.refuser(&told, subject)
+	}
+	for _, q := range told {
+		if q != nil {
+			c.answer(q, subject, refuser)
+		}
+	}
+
+	now := o.at
+	t.roundTrip = told[partitionLevel].pacer.RoundTrip()
+	t.weighted = h.policy.weighted
+	if !bodyOpen {
+		h.landLocked(&t.path)
+	}
+	var todo worklist
+	todo.addPath(&t.path)
+	todo.add(told[bucketLevel])
+	if len(todo) > 0 {
+		now = time.Now()
+		h.run(todo, now)
+	}
+	if o.class != answered || c.policy.CheckRetry != nil {
+		o.resumeAt, o.hopeless = h.earliest(&c.claim, &told, nil, now)
+	}
+	return told
+}
+
+// refuser returns the quota that a refusal holds. A named bucket takes it only
+// when it is the cause; otherwise the limit that was hit lies above.
+func (o *outcome) refuser(p *path, subject *quota) *quota {
+	switch {
+	case o.signals.Scope == dialect.ScopeGlobal:
+		return p[partitionLevel]
+	case subject.key.level == bucketLevel && o.signals.Scope != dialect.ScopeBucket && !o.exhausted():
+		return p[partitionLevel]
+	}
+	return subject
+}
+
+// answer tells q what the outcome means for it.
+func (c *call) answer(q, subject, refuser *quota) {
+	o := &c.outcome
+	var a pace.Answer
+	if q == subject {
+		a.Readings = o.readings[:o.nRead]
+	}
+	switch {
+	case q == refuser:
+		a.Verdict = pace.Refused
+		a.Wait, a.AtLeast = withJitter(o.signals.Wait), max(0, o.signals.Wait-o.signals.WaitGrain)
+		a.Repeat = c.refusals > 0 && q.pacer.Admissions() != c.admissions && !q.pacer.Probing()
+		c.refusals++
+		c.admissions = q.pacer.Admissions()
+		if c.turn.probe {
+			c.probes++
+		}
+	case c.resp != nil && (refuser == nil || q.key.level > refuser.key.level):
+		a.Verdict = pace.Admitted
+	}
+	held := q.pacer.Answered(c.turn.Call, o.at, a, &c.turn.host.policy.learning, backoffDelay)
+	if q == refuser {
+		o.alone = !held
+	}
+}
+
+// land ends the flight of a call whose response body stayed open.
+func (h *host) land(p *path) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.landLocked(p)
+	h.advancePath(p, time.Now())
+}
+
+func (h *host) landLocked(p *path) {
+	for _, q := range p {
+		if q != nil {
+			q.inFlight--
+		}
+	}
+	h.unpin(p)
+}
+
+// abandon ends a turn that a panic has cut short.
+func (t *turn) abandon() {
+	if !t.open {
+		return
+	}
+	t.open = false
+	h := t.host
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := time.Now()
+	for _, q := range t.path {
+		if q != nil {
+			q.pacer.Answered(t.Call, now, pace.Answer{}, &h.policy.learning, nil)
+		}
+	}
+	h.landLocked(&t.path)
+	h.advancePath(&t.path, now)
+}
+
+func (t *turn) spendFaultBudget() bool {
+	t.host.mu.Lock()
+	defer t.host.mu.Unlock()
+	return t.path[partitionLevel].faults.spend()
+}

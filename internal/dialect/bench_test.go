@@ -101,3 +101,13 @@ func BenchmarkRead(b *testing.B) {
 	}
 	run("megabyte", flood())
 }
+
+// BenchmarkRange is the floor for BenchmarkRead/unrelated: walking the map.
+func BenchmarkRange(b *testing.B) {
+	h, size := headers(ordinary+dated), 0
+	for b.Loop() {
+		for key := range h {
+			size += len(key)
+		}
+	}
+}

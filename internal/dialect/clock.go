@@ -81,9 +81,12 @@ func parseDate(s string) (time.Time, time.Duration) {
 	if len(s) < len("2006-01-02T15:04Z") || len(s) > 40 {
 		return time.Time{}, 0
 	}
+	if at, ok := parseFixedDate(s); ok {
+		return at, time.Second
+	}
 	layouts := []string{
-		http.TimeFormat, "Monday, 02-Jan-06 15:04:05 GMT", time.ANSIC,
-		"Mon, 2 Jan 2006 15:04:05 GMT", "Mon, 2 Jan 2006 15:04:05 UTC", "Mon, 2 Jan 2006 15:04:05 -0700",
+		"Mon, 2 Jan 2006 15:04:05 GMT", "Monday, 02-Jan-06 15:04:05 GMT", time.ANSIC,
+		"Mon, 2 Jan 2006 15:04:05 UTC", "Mon, 2 Jan 2006 15:04:05 -0700",
 	}
 	if s[4] == '-' {
 		layouts = []string{
@@ -104,4 +107,23 @@ func parseDate(s string) (time.Time, time.Duration) {
 		}
 	}
 	return time.Time{}, 0
+}
+
+// parseFixedDate reads the form that nearly every Date has, several times
+// faster than time.Parse. It leaves anything unusual to that.
+func parseFixedDate(s string) (time.Time, bool) {
+	if len(s) != len(http.TimeFormat) || !isWeekday(s[:3]) || s[3:5] != ", " ||
+		s[7] != ' ' || s[11] != ' ' || s[16] != ' ' || s[19] != ':' || s[22] != ':' || s[25:] != " GMT" {
+		return time.Time{}, false
+	}
+	month := strings.Index("JanFebMarAprMayJunJulAugSepOctNovDec", s[8:11])
+	ok := month%3 == 0
+	pair := func(i int, most byte) int {
+		tens, ones := s[i]-'0', s[i+1]-'0'
+		ok = ok && tens <= 9 && ones <= 9 && tens*10+ones <= most
+		return int(tens*10 + ones)
+	}
+	day := pair(5, 31)
+	at := time.Date(pair(12, 99)*100+pair(14, 99), time.Month(month/3+1), day, pair(17, 23), pair(20, 59), pair(23, 59), 0, time.UTC)
+	return at, ok && (1 <= day && day <= 28 || at.Day() == day)
 }

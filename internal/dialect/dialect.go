@@ -7,9 +7,7 @@
 package dialect
 
 import (
-	"cmp"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 )
@@ -88,9 +86,7 @@ func Read(h http.Header, sent, now time.Time, clock *Clock, buf []Reading) Signa
 		case len(key) == len("Age") && strings.EqualFold(key, "Age"):
 			age.offer(key, lines[0])
 		case mayMatter(key):
-			if n := parseName(key); n.role != unrelated {
-				fields = insert(fields, field{n, key, bounded(lines)})
-			}
+			fields = insert(fields, key, lines)
 		}
 	}
 	if len(fields) == 0 {
@@ -99,27 +95,30 @@ func Read(h http.Header, sent, now time.Time, clock *Clock, buf []Reading) Signa
 
 	t := timeline{clock: clock, sent: sent, now: now, date: date.value}
 	seconds, _ := parseCount(age.value)
-	cached := seconds > 0
+	return interpret(fields, &t, seconds > 0, buf)
+}
+
+// interpret reads the values of fields, which are in the order of their roles.
+func interpret(fields []field, t *timeline, cached bool, buf []Reading) Signals {
 	if cached {
 		t.date = "" // it tells when the response was made, not what time it is
 	}
-
 	var s Signals
 	var w waits
 	qs := make(quotas, 0, MaxReadings)
 	for i := range fields {
 		switch f := &fields[i]; {
 		case f.role == roleWait:
-			w.read(f, &t)
+			w.read(f, t)
 		case f.role < roleRemaining:
 			s.readLabel(f)
 		case !cached:
-			qs = qs.read(f, now)
+			qs = qs.read(f, t.now)
 		}
 	}
 	wait := w.best()
 	s.Wait, s.WaitGrain, s.Asked = wait.after, wait.grain, wait.stated()
-	s.Readings = qs.readings(&t, buf[:0])
+	s.Readings = qs.readings(t, buf[:0])
 	return s
 }
 
@@ -140,21 +139,36 @@ type field struct {
 	lines []string
 }
 
-// insert keeps fields in the order they must be read in. Short names come
-// first within a role, so no flood of headers can push Retry-After out.
-func insert(fields []field, f field) []field {
+// insert adds a header to fields, if it is relevant, in the order they must be
+// read in. Short names come first within a role, so that no flood of headers
+// can push Retry-After out.
+func insert(fields []field, key string, lines []string) []field {
+	var n name
+	if n.parse(key); n.role == unrelated {
+		return fields
+	}
 	i := len(fields)
-	for ; i > 0; i-- {
-		g := &fields[i-1]
-		order := cmp.Or(int(g.role-f.role), len(g.key)-len(f.key))
-		if order < 0 || order == 0 && g.key < f.key {
-			break
-		}
+	for i > 0 && !fields[i-1].precedes(n.role, key) {
+		i--
 	}
 	if i == maxFields {
 		return fields
 	}
-	return slices.Insert(fields[:min(len(fields), maxFields-1)], i, f)
+	fields = append(fields[:min(len(fields), maxFields-1)], field{})
+	copy(fields[i+1:], fields[i:])
+	f := &fields[i]
+	f.name, f.key, f.lines = n, key, bounded(lines)
+	return fields
+}
+
+func (f *field) precedes(r role, key string) bool {
+	switch {
+	case f.role != r:
+		return f.role < r
+	case len(f.key) != len(key):
+		return len(f.key) < len(key)
+	}
+	return f.key < key
 }
 
 // bounded returns the leading lines that are within the bounds.
@@ -192,9 +206,10 @@ func (s *Signals) readLabel(f *field) {
 type waits struct{ coarse, fine moment }
 
 func (w *waits) read(f *field, t *timeline) {
-	for list := (members{lines: f.lines}); list.next(); {
+	list := members{lines: f.lines}
+	for list.next() {
 		text := list.text
-		if f.categories {
+		if f.has(byCategory) {
 			text, _, _ = strings.Cut(text, ":")
 		}
 		m := t.local(parseMoment(text, f.tick(), t.now))
@@ -212,7 +227,7 @@ func (w *waits) read(f *field, t *timeline) {
 // best prefers the fine wait where the coarse one could be its rounding, and
 // otherwise the longer. Azure sends 0 ms beside a real wait in seconds.
 func (w *waits) best() moment {
-	if !w.coarse.stated() || w.fine.after > 0 && w.fine.after >= w.coarse.after-w.coarse.grain {
+	if !w.coarse.stated() || w.fine.after > 0 && w.fine.after >= w.coarse.after-time.Second {
 		return w.fine
 	}
 	return w.coarse

@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"bytes"
+	"strings"
 	"time"
 )
 
@@ -26,49 +27,93 @@ const (
 
 // A name is what the words of a header's name say about its value.
 type name struct {
-	family     uint64        // the same for all the headers of one quota
-	window     time.Duration // as in "-Minute"
-	role       role
-	unit       unit
-	millis     bool // a bare number is in milliseconds
-	categories bool // each wait is followed by what it applies to
-	rate       bool // the name says "rate"
-	qualified  bool // the name tells its quota from others
-	refills    bool
+	family uint64        // the same for all the headers of one quota
+	window time.Duration // as in "-Minute"
+	traits trait
+	role   role
+	unit   unit
 }
+
+// A trait is one bit of what a name says.
+type trait uint16
+
+const (
+	inMillis   trait = 1 << iota // a bare number is in milliseconds
+	byCategory                   // each wait is followed by what it applies to
+	qualified                    // tells its quota from others
+	refilling                    // is of a family of token buckets
+	saysRate
+	saysLimit
+	saysCalls // or something else that pagination would not say
+	saysUnit  // be it requests
+	saysTime
+	saysDelay
+	saysRetry
+	saysShould
+	tokenBucket // OpenAI's word order, or Anthropic's prefix
+	vetoed      // cannot be about a rate limit
+)
+
+// has reports whether n has any of the traits in t.
+func (n *name) has(t trait) bool { return n.traits&t != 0 }
 
 // tick is the length of time that a bare 1 stands for.
 func (n *name) tick() time.Duration {
-	if n.millis {
+	if n.has(inMillis) {
 		return time.Millisecond
 	}
 	return time.Second
 }
 
-// mayMatter cheaply rules out nearly every unrelated header: the rest have
-// "limit", "retry", "quota" or "remai(ning)" in their names.
+// parse reads a header's name into a zero n. The most usual names are spared
+// the cost of being read word by word.
+func (n *name) parse(key string) {
+	rest, x := strings.CutPrefix(key, "X-")
+	switch rest {
+	case "Ratelimit-Remaining":
+		n.role = roleRemaining
+	case "Ratelimit-Used":
+		n.role = roleUsed
+	case "Ratelimit", "Ratelimit-Limit":
+		n.role = roleLimit
+	case "Ratelimit-Policy":
+		n.role = rolePolicy
+	case "Ratelimit-Reset":
+		n.role = roleReset
+	default:
+		n.parseWords(key)
+		return
+	}
+	n.traits = saysRate | saysLimit
+	if x {
+		n.family = prefixX
+	}
+}
+
+// hasKeyword reports whether a lower-case name has one of the words without
+// which it is not read.
+func hasKeyword(lower []byte) bool {
+	has := func(word string) bool { return bytes.Contains(lower, []byte(word)) }
+	return has("limit") || has("retry") || has("quota") || has("reset") || has("remain")
+}
+
+// mayMatter rules out, in a few nanoseconds, nearly every name that hasKeyword
+// would. Wherever five letters lie, three are centered on a multiple of three.
 func mayMatter(key string) bool {
-	const (
-		limit = 'l'<<32 | 'i'<<24 | 'm'<<16 | 'i'<<8 | 't'
-		retry = 'r'<<32 | 'e'<<24 | 't'<<16 | 'r'<<8 | 'y'
-		quota = 'q'<<32 | 'u'<<24 | 'o'<<16 | 't'<<8 | 'a'
-		remai = 'r'<<32 | 'e'<<24 | 'm'<<16 | 'a'<<8 | 'i'
-	)
-	if len(key) < len("X-Quota") || len(key) > maxName {
+	if len(key) > maxName {
 		return false
 	}
-	var last uint64 // the last five bytes, in lower case
-	for i := range len(key) {
-		last = (last<<8 | uint64(key[i]|0x20)) & (1<<40 - 1)
-		if last == limit || last == retry || last == quota || last == remai {
+	for i := 3; i+1 < len(key); i += 3 {
+		switch string([]byte{key[i-1] | 0x20, key[i] | 0x20, key[i+1] | 0x20}) {
+		case "lim", "imi", "mit", "ret", "etr", "try", "quo", "uot", "ota", "res", "ese", "set", "rem", "ema", "mai":
 			return true
 		}
 	}
 	return false
 }
 
-// parseName reads a name of at most maxName bytes.
-func parseName(key string) name {
+// parseWords reads a name of at most maxName bytes.
+func (n *name) parseWords(key string) {
 	var buf [maxName]byte
 	lower := buf[:len(key)]
 	for i := range lower {
@@ -80,60 +125,53 @@ func parseName(key string) name {
 		}
 		lower[i] = c
 	}
+	if !hasKeyword(lower) {
+		return
+	}
 
 	// These words are roles only here: elsewhere they tell quotas apart.
 	switch string(lower) {
 	case "x-ratelimit-bucket", "x-ratelimit-resource", "x-ratelimit-name",
 		"x-rate-limit-bucket", "x-rate-limit-resource", "x-rate-limit-name":
-		return name{role: roleBucket}
+		n.role = roleBucket
 	case "x-ratelimit-scope", "x-rate-limit-scope":
-		return name{role: roleScope}
+		n.role = roleScope
 	case "x-ratelimit-global", "x-rate-limit-global":
-		return name{role: roleGlobal}
+		n.role = roleGlobal
 	case "x-sentry-rate-limits":
-		return name{role: roleWait, categories: true}
-	}
-
-	var p phrase
-	start := 0
-	for i := 0; i <= len(lower); i++ {
-		if i == len(lower) || lower[i] == '-' {
-			p.add(lower[start:i])
-			start = i + 1
+		n.role, n.traits = roleWait, byCategory
+	default:
+		p, start := phrase{name: n}, 0
+		for i, c := range lower {
+			if c == '-' {
+				p.add(lower[start:i])
+				start = i + 1
+			}
 		}
+		p.add(lower[start:])
+		n.conclude()
 	}
-	return p.meaning()
 }
 
-// A phrase gathers the words of a name.
+// A phrase is a name being read.
 type phrase struct {
-	name
+	*name
 	number int64 // the previous word, if it was a number
-	side   unit  // inputTokens or outputTokens, after "input" or "output"
-
-	limit    bool // says "limit"
-	calls    bool // says something, other than "rate", that pagination would not
-	counts   bool // names a unit, be it requests
-	vetoed   bool // says something that rules a rate limit out
-	timed    bool // says that its value is a time
-	retry    bool
-	should   bool
-	openAI   bool // begins with "x-ratelimit-" and the role
-	bucketed bool // comes from a vendor whose quotas are all token buckets
+	side   unit  // unitInputTokens or unitOutputTokens, after "input" or "output"
 }
 
-// add takes in a word. Those that all the headers of a quota need not share
-// stay out of the family.
+// add takes in a word. Those that the headers of one quota need not share stay
+// out of the family.
 func (p *phrase) add(word []byte) {
 	switch string(word) {
 	case "x":
 		p.family += prefixX
 	case "rate":
-		p.rate = true
+		p.traits |= saysRate
 	case "ratelimit", "ratelimits":
-		p.rate, p.limit = true, true
+		p.traits |= saysRate | saysLimit
 	case "limit", "limits", "max", "maximum", "total":
-		p.limit = true
+		p.traits |= saysLimit
 		if p.role == roleUsed || p.role == roleWindow { // "Usage-Limit" is a limit
 			p.role = roleLimit
 		}
@@ -141,21 +179,24 @@ func (p *phrase) add(word []byte) {
 		p.setRole(roleRemaining)
 	case "used", "usage", "consumed", "observed", "count":
 		p.setRole(roleUsed)
-	case "reset", "resets", "resettime", "resetafter", "next":
+	case "reset", "resets", "resettime", "resetafter", "timeremaining", "next":
 		p.setRole(roleReset)
 	case "window", "period", "interval", "renewalperiod":
 		p.setRole(roleWindow)
 	case "policy":
 		p.setRole(rolePolicy)
-	case "after", "in", "at", "time", "timestamp", "ttl":
-		p.timed = true
+	case "after", "in":
+		p.traits |= saysTime | saysDelay
+	case "at", "time", "timestamp", "ttl":
+		p.traits |= saysTime
 	case "ms", "millis", "milliseconds":
-		// Microsoft's prefix, "x-ms-", says nothing of the unit.
-		p.millis = p.role != unrelated || p.timed
+		if p.role != unrelated || p.has(saysTime) { // not Microsoft's prefix, "x-ms-"
+			p.traits |= inMillis
+		}
 	case "retry":
-		p.retry = true
+		p.traits |= saysRetry
 	case "should":
-		p.should = true
+		p.traits |= saysShould
 	case "per", "":
 	default:
 		p.qualify(word)
@@ -168,7 +209,9 @@ func (p *phrase) setRole(r role) {
 	if r == roleReset || p.role != roleReset && p.role != roleRemaining {
 		p.role = r
 	}
-	p.openAI = p.openAI || p.rate && p.family == prefixX
+	if p.has(saysRate) && p.family == prefixX { // "x-ratelimit-remaining-" and then a unit
+		p.traits |= tokenBucket
+	}
 }
 
 // qualify takes in a word that tells one quota from another.
@@ -179,72 +222,79 @@ func (p *phrase) qualify(word []byte) {
 		p.unit = unitSeconds
 		return
 	}
-	if !p.qualified && p.role == unrelated {
-		p.openAI = false
-	}
-	p.qualified = true
+	p.traits |= qualified
 	p.family += hash(word)
 
 	switch string(word) {
 	case "requests", "request", "req", "calls", "call":
-		p.calls, p.counts = true, true
+		p.traits |= saysCalls | saysUnit
 	case "quota", "throttle", "throttling", "api", "info":
-		p.calls = true
+		p.traits |= saysCalls
 	case "input":
 		p.side = unitInputTokens
 	case "output":
 		p.side = unitOutputTokens
 	case "anthropic":
-		p.bucketed = true
+		p.traits |= tokenBucket
 	case "amz":
-		p.millis = true
+		p.traits |= inMillis
 	case "beta", // announced but not enforced
 		"page", "pagination", "paging", "content", "control", "meta", "storage",
 		"timeout", "deadline", "connection", "connections", "inflight", "parallel":
-		p.vetoed = true
+		p.traits |= vetoed
 	default:
-		p.qualifyOther(word, number)
+		if u := unitNamed(word, p.side); u != unitRequests {
+			p.unit = u
+			p.traits |= saysUnit
+		} else {
+			p.split(word, number)
+		}
 	}
 }
 
-func (p *phrase) qualifyOther(word []byte, number int64) {
-	if u := unitNamed(word, p.side); u != unitRequests {
-		p.unit, p.counts = u, true
-		return
+// split looks inside a word, as canonical keys lose the capitals that set off
+// the parts of "ReadRateLimit", "AppMinLimit" and "ConcurrentRemaining".
+func (p *phrase) split(word []byte, number int64) {
+	if bytes.Contains(word, []byte("concurren")) {
+		p.traits |= vetoed
 	}
-	// Canonical keys lose the capitals that set off the parts of a word.
-	p.vetoed = p.vetoed || bytes.Contains(word, []byte("concurren"))
-	p.rate = p.rate || bytes.HasSuffix(word, []byte("ratelimit"))
-	if stem, ok := bytes.CutSuffix(word, []byte("limit")); ok { // Xero's "AppMinLimit"
-		p.limit, word = true, bytes.TrimPrefix(stem, []byte("app"))
+	if stem, ok := bytes.CutSuffix(word, []byte("limit")); ok {
+		p.traits |= saysLimit
+		if bytes.HasSuffix(stem, []byte("rate")) {
+			p.traits |= saysRate
+		}
+		word = bytes.TrimPrefix(stem, []byte("app"))
 	}
-	if n, ok := parseCount(string(word[:min(len(word), 8)])); ok {
+	short := string(word[:min(len(word), 16)]) // short enough for the stack
+	if n, ok := parseCount(short); ok {
 		p.number = n
-	} else if window := parseSpan(string(word[:min(len(word), 16)]), number); window > 0 {
+	} else if window := parseSpan(short, number); window > 0 {
 		p.window = window
 	}
 }
 
-// meaning returns what the words say, taken together.
-func (p *phrase) meaning() name {
+// conclude settles what the words say, taken together.
+func (n *name) conclude() {
 	switch {
-	case p.vetoed:
-		return name{}
-	case p.retry && p.should:
-		return name{role: roleAdvice}
-	case p.retry && p.timed:
-		return name{role: roleWait, millis: p.millis}
-	case p.retry, !p.rate && !p.calls && (!p.limit || p.window == 0):
-		return name{}
-	case p.timed && p.role == roleRemaining:
-		p.role = roleReset
-	case p.timed && p.role == unrelated:
-		return name{}
-	case p.role == unrelated:
-		p.role = roleLimit
+	case n.has(vetoed):
+		n.role = unrelated
+	case n.has(saysRetry) && n.has(saysShould):
+		n.role = roleAdvice
+	case n.has(saysRetry) && n.has(saysDelay):
+		n.role = roleWait
+	case n.has(saysRetry):
+		n.role = unrelated
+	case !n.has(saysRate|saysCalls) && (!n.has(saysLimit) || n.window == 0):
+		n.role = unrelated // "limit" and "remaining" alone are as likely to be about pages
+	case n.has(saysTime) && n.role == roleRemaining:
+		n.role = roleReset
+	case !n.has(saysTime) && n.role == unrelated:
+		n.role = roleLimit
 	}
-	p.refills = p.counts && p.window == 0 && (p.openAI || p.bucketed)
-	return p.name
+	// With a window in the name, OpenAI's word order is a fixed window's too.
+	if n.has(tokenBucket) && n.has(saysUnit) && n.window == 0 {
+		n.traits |= refilling
+	}
 }
 
 // prefixX keeps X-RateLimit-* apart from RateLimit-*: a gateway and the server
@@ -258,45 +308,4 @@ func hash(word []byte) uint64 {
 		h = (h ^ uint64(c)) * 1099511628211
 	}
 	return h
-}
-
-// A unit is what a quota counts, as far as a header's name can say.
-type unit int8
-
-const (
-	unitRequests unit = iota
-	unitTokens
-	unitInputTokens
-	unitOutputTokens
-	unitImages
-	unitInputImages
-	unitComplexity
-	unitPoints
-	unitCredits
-	unitCharacters
-	unitBytes
-	unitSeconds
-)
-
-func (u unit) String() string {
-	return [...]string{
-		"", "tokens", "input-tokens", "output-tokens", "images", "input-images",
-		"complexity", "points", "credits", "characters", "bytes", "seconds",
-	}[u]
-}
-
-// unitNamed returns unitRequests for a word that is not a unit.
-func unitNamed(word []byte, side unit) unit {
-	for u := unitTokens; u < unitSeconds; u++ {
-		switch {
-		case string(word) != u.String():
-		case u == unitTokens:
-			return max(u, side)
-		case u == unitImages && side == unitInputTokens:
-			return unitInputImages
-		default:
-			return u
-		}
-	}
-	return unitRequests
 }

@@ -32,9 +32,7 @@ type quota struct {
 
 // fill adds what other knows. Where the two disagree, caution wins.
 func (q *quota) fill(other *quota) {
-	if other.remaining != unknown && (q.remaining == unknown || other.remaining < q.remaining) {
-		q.remaining = other.remaining
-	}
+	q.setRemaining(other.remaining)
 	q.used = max(q.used, other.used)
 	q.limit = cmp.Or(q.limit, other.limit)
 	q.window = cmp.Or(q.window, other.window)
@@ -47,138 +45,49 @@ type quotas []quota
 
 // read takes in one header.
 func (qs quotas) read(f *field, now time.Time) quotas {
-	for list := (members{lines: f.lines}); list.next(); {
-		q := quota{slot: slot{index: list.index}, from: f.name, key: f.key, remaining: unknown, used: unknown}
-		switch f.role {
-		case roleReset:
-			q.reset = parseMoment(list.text, f.tick(), now)
-		case roleWindow:
-			q.window = parseWindow(list.text, f.tick())
-		default:
-			q.parse(&list, now)
+	list := members{lines: f.lines}
+	for list.next() {
+		at := slot{index: list.index}
+		q := qs.find(f.family, at)
+		if q == nil && f.role >= roleWindow { // "Requests-Left" may go with a plain "Reset"
+			q = qs.find(f.family+hash([]byte("requests")), at)
 		}
-		qs = qs.add(&q)
+		switch {
+		case q == nil && f.role >= roleWindow:
+		case f.role == roleReset:
+			q.reset = q.reset.or(parseMoment(list.text, f.tick(), now))
+		case f.role == roleWindow:
+			q.window = cmp.Or(q.window, parseWindow(list.text, f.tick()))
+		case q != nil && f.role != rolePolicy && q.setAmount(f.role, list.text):
+		default:
+			qs = append(qs, quota{})
+			q = &qs[len(qs)-1]
+			q.slot, q.from, q.key, q.remaining, q.used = at, f.name, f.key, unknown, unknown
+			if !q.setAmount(f.role, list.text) {
+				q.parse(&list, now)
+			}
+			if earlier := qs[:len(qs)-1]; earlier.absorb(q) {
+				qs = earlier
+			}
+		}
 	}
 	return qs
 }
 
-// parse reads one member of a list: items and parameters between semicolons.
-func (q *quota) parse(list *members, now time.Time) {
-	for rest, first := list.text, true; rest != ""; first = false {
-		var item string
-		item, rest = cut(rest, ';')
-		key, value := cut(item, '=')
-		if value == "" {
-			q.parseItem(item, first)
-			continue
-		}
-		if first { // "limit=20, remaining=3": the members of a line make one quota
-			q.index = list.line
-		}
-		q.parseParam(strings.ToLower(key), unquote(trim(value)), now)
-	}
-	// A proposed revision of the IETF draft renames t to w.
-	if q.named && q.from.role == roleLimit && !q.reset.stated() && q.window > 0 {
-		q.reset, q.window = moment{after: q.window, grain: time.Second}, 0
-	}
-}
-
-func (q *quota) parseItem(item string, first bool) {
-	_, rest := digits(item)
-	amount := item[:len(item)-len(rest)]
-	switch {
-	case amount == "":
-		// Hugging Face puts the algorithm's name before the policy's.
-		if first || q.named && strings.HasPrefix(item, `"`) {
-			q.slot, q.named = slot{label: unquote(item)}, true
-		}
-	case !first:
-	case strings.HasPrefix(rest, ":"): // Riot's "20:1"
-		q.slot, q.window = slot{label: rest}, parseWindow(rest[1:], time.Second)
-		if q.window > 0 {
-			q.setAmount(amount)
-		}
-	case strings.HasPrefix(rest, "/") && q.from.rate: // "100/min"
-		q.window = parseWindow(rest[1:], time.Second)
-		q.setAmount(amount)
-	case strings.HasPrefix(rest, "/"): // Shopify's leaky bucket
-		q.refills = q.setUsage(item)
-	default:
-		q.setAmount(item)
-	}
-}
-
-// setAmount takes a number whose meaning is in the header's name.
-func (q *quota) setAmount(s string) {
-	switch n, ok := parseCount(s); {
-	case !ok:
-	case q.from.role == roleRemaining:
-		q.remaining = n
-	case q.from.role == roleUsed:
-		q.used = n
-	default:
-		q.limit = n
-	}
-}
-
-// setUsage takes "used/limit", and reports whether s was that.
-func (q *quota) setUsage(s string) bool {
-	s, _, _ = strings.Cut(s, "(") // Salesforce adds "(appName=...)"
-	before, after, _ := strings.Cut(s, "/")
-	used, ok := parseCount(trim(before))
-	limit, _ := parseCount(trim(after))
-	if !ok || limit == 0 || q.from.role == roleRemaining || q.used != unknown && limit-used >= q.limit-q.used {
-		return false
-	}
-	q.used, q.limit = used, limit
-	return true
-}
-
-func (q *quota) parseParam(key, value string, now time.Time) {
-	n, ok := parseCount(value)
-	switch key {
-	case "r", "a", "remaining":
-		if ok {
-			q.remaining = n
-		}
-	case "q", "limit", "total":
-		q.limit = cmp.Or(n, q.limit)
-	case "t", "reset", "resets":
-		q.reset = parseMoment(value, time.Second, now)
-	case "w", "window":
-		q.window = parseWindow(value, time.Second)
-	case "qu":
-		if q.unit = strings.ToLower(value); q.unit == "requests" || q.unit == "request" {
-			q.unit = ""
-		}
-	default:
-		if strings.HasSuffix(key, "usage") && q.setUsage(value) { // Salesforce
-			q.slot, q.named = slot{label: key}, true
-		}
-	}
-}
-
-// add takes in what one member of a header said.
-func (qs quotas) add(q *quota) quotas {
-	f := &q.from
+// absorb takes in what q says of quotas already known. It reports false if q
+// is a new one, to be kept beside them.
+func (qs quotas) absorb(q *quota) bool {
+	role := q.from.role
 	if len(q.label) > maxLabel || len(q.unit) > maxLabel {
-		return qs
+		return true
 	}
-	if q.label == "" && q.window > 0 && (f.role == rolePolicy || f.role == roleLimit && q.index > 1) {
+	if q.label == "" && (role == rolePolicy || role == roleLimit && q.index > 1) {
 		qs.applyPolicy(q)
 	}
-	if f.role == rolePolicy && q.label == "" {
-		return qs
-	}
-	old := qs.find(f.family, q.slot)
-	if old == nil && f.role >= roleWindow { // "Requests-Left" may go with a plain "Reset"
-		old = qs.find(f.family+hash([]byte("requests")), q.slot)
-	}
-	switch {
+	switch old := qs.find(q.from.family, q.slot); {
+	case role == rolePolicy && (old == nil || q.label == ""):
 	case old == nil:
-		if f.role <= roleLimit && len(qs) < maxQuotas {
-			return append(qs, *q)
-		}
+		return len(qs) == maxQuotas
 	case q.named && q.remaining != unknown && old.remaining != unknown:
 		// One policy, several partitions: a reset goes with its own count.
 		if q.remaining < old.remaining || q.remaining == old.remaining && q.reset.after > old.reset.after {
@@ -187,7 +96,7 @@ func (qs quotas) add(q *quota) quotas {
 	default:
 		old.fill(q)
 	}
-	return qs
+	return true
 }
 
 func (qs quotas) find(family uint64, s slot) *quota {
@@ -221,12 +130,12 @@ func (q *quota) settle() bool {
 	}
 	q.window = cmp.Or(q.window, q.from.window)
 	q.unit = cmp.Or(q.unit, q.from.unit.String())
-	q.refills = q.refills || q.from.refills
+	q.refills = q.refills || q.from.has(refilling)
 
 	// Azure's resets have come in both seconds and milliseconds, unmarked. The
 	// time that the bucket needs to fill tells which, a thousand to one. A
 	// reset of 1 could be a rounded-up second whatever that time is.
-	if q.from.refills && q.reset.bare && q.reset.after > time.Second && q.window > 0 && q.limit > 0 {
+	if q.from.has(refilling) && q.reset.bare && q.reset.after > time.Second && q.window > 0 && q.limit > 0 {
 		filling := q.window.Seconds() * float64(q.limit-q.remaining) / float64(q.limit)
 		if q.reset.after.Seconds() > 500*filling {
 			q.reset = moment{after: q.reset.after / 1000, grain: time.Millisecond}
@@ -238,7 +147,7 @@ func (q *quota) settle() bool {
 // restates reports whether q is other again, in a second dialect. Only a quota
 // with nothing to its name can be: two others may be equal by chance.
 func (q *quota) restates(other *quota) bool {
-	return !q.from.qualified && q.label == "" &&
+	return !q.from.has(qualified) && q.label == "" &&
 		q.limit == other.limit && q.remaining == other.remaining && q.unit == other.unit &&
 		(q.window == 0 || other.window == 0 || q.window == other.window) &&
 		(other.window == 0 || q.reset.absolute || q.reset.after-q.reset.grain <= other.window)

@@ -6,68 +6,6 @@ import (
 	"time"
 )
 
-// members walks the comma-separated members of a header's lines.
-type members struct {
-	lines []string
-	rest  string // of the current line
-	text  string // the current member
-	line  int    // its line, from 1
-	index int    // its place among the members, from 1
-}
-
-func (m *members) next() bool {
-	for m.rest == "" {
-		if m.line == len(m.lines) {
-			return false
-		}
-		m.rest = m.lines[m.line]
-		m.line++
-	}
-	text, rest := cut(m.rest, ',')
-	if isWeekday(text) { // the comma belongs to a date
-		_, rest = cut(rest, ',')
-		text = trim(strings.TrimSuffix(m.rest[:len(m.rest)-len(rest)], ","))
-	}
-	m.text, m.rest = text, rest
-	m.index++
-	return m.index <= maxMembers
-}
-
-func isWeekday(s string) bool {
-	switch s {
-	case "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun",
-		"Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday":
-		return true
-	}
-	return false
-}
-
-// cut splits s at the first sep outside quotes, and trims the first part.
-// An unterminated string swallows the rest, which then parses as nothing.
-func cut(s string, sep byte) (before, after string) {
-	quoted := false
-	for i := 0; i < len(s); i++ {
-		switch c := s[i]; {
-		case c == '"':
-			quoted = !quoted
-		case c == '\\' && quoted:
-			i++
-		case c == sep && !quoted:
-			return trim(s[:i]), s[i+1:]
-		}
-	}
-	return trim(s), ""
-}
-
-func trim(s string) string { return strings.TrimSpace(s) }
-
-func unquote(s string) string {
-	if len(s) >= 2 && s[0] == '"' && s[len(s)-1] == '"' {
-		return s[1 : len(s)-1]
-	}
-	return s
-}
-
 // digits reads the digits that s begins with. If there are none, or too many
 // for an int64, rest is all of s.
 func digits(s string) (n int64, rest string) {

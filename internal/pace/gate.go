@@ -21,6 +21,10 @@ const (
 	// loneAfter is how many admissions make the next bare refusal a lone one.
 	// Refusals rarer than that cost less than stopping the queue would.
 	loneAfter = 10
+
+	// strayAfter is how many later calls must be admitted to show that a single
+	// refusal, though it asked for a wait, was not the limit.
+	strayAfter = 8
 )
 
 // A gate holds a quota's calls after a refusal. Then it lets one probe through
@@ -35,6 +39,8 @@ type gate struct {
 	probes   int32     // sent since the latest hold
 	window   int32     // calls allowed in flight while widening
 	refusals int32     // in this spell
+	first    uint64    // the call that began it
+	later    int32     // calls sent after that one, yet admitted
 
 	admissions uint32
 	run        uint32 // admissions since the last refusal
@@ -42,8 +48,9 @@ type gate struct {
 
 // A spell is a run of refusals, from the first to the next admission.
 type spell struct {
-	shut     time.Time // the limit certainly lasted until then
-	refusals int
+	shut   time.Time // the limit certainly lasted until then
+	probes int       // sent since the last hold
+	stray  bool      // it was one refusal among calls that were admitted
 }
 
 // open holds calls back while the first call to a quota is out.
@@ -83,9 +90,12 @@ func (g *gate) admitted(c Call) (s spell, over bool) {
 	g.admissions++
 	switch {
 	case g.streak > 0 && c.Seq > g.episode:
-		s, over = spell{g.shut, int(g.refusals)}, true
+		s, over = spell{g.shut, int(g.probes), g.refusals == 1 && g.later >= strayAfter}, true
 		g.streak, g.refusals, g.window, g.widening = 0, 0, 1, c.Sent
 	case g.streak > 0:
+		if c.Seq > g.first {
+			g.later++
+		}
 		return s, false
 	case g.admissions == 1 && g.episode == 0:
 		g.window = openingWindow - windowGrowth
@@ -112,7 +122,7 @@ func (g *gate) refused(f *flight, c Call, now time.Time, a Answer, backoff func(
 	// Calls that were already in flight are one episode with the first.
 	if c.Seq > g.episode {
 		if g.streak == 0 {
-			g.since = now
+			g.since, g.first, g.later, g.refusals = now, c.Seq, 0, 1
 		}
 		g.streak++
 		g.episode, g.probes = f.last, 0

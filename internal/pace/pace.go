@@ -152,8 +152,8 @@ func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
 	for i := range p.meters {
 		p.meters[i].sent(&p.flight, c)
 	}
-	p.search.sent(&p.flight, c, slot)
 	probe = p.gate.sent(c)
+	p.search.sent(&p.flight, c, slot, probe)
 	p.pending.Add(c.Cost)
 	p.last, p.sent = c.Seq, c.Sent
 	return probe
@@ -195,7 +195,7 @@ func (p *Pacer) refused(c Call, now time.Time, a Answer, learn bool, backoff fun
 			p.gate.excuse()
 		}
 		if learn {
-			p.search.nearMiss()
+			p.search.nearMiss(c)
 		}
 		return false
 	}

@@ -1,0 +1,138 @@
+package pace
+
+import (
+	"math"
+	"time"
+
+	"github.com/polite/polite/internal/limit"
+)
+
+const (
+	// crowdMemory is how many readings without a sign of other clients it takes
+	// to believe that they have gone.
+	crowdMemory = 100
+
+	// shareDecay weighs the older readings in the measure of our share.
+	shareDecay = 0.9
+
+	// crowdCaution is the part of our share that is spent on one reading, since
+	// the others' calls in flight are not in it.
+	crowdCaution = 0.5
+
+	// crowdLevel is the least level, in calls, at which a shared flow is kept:
+	// enough that clients which happen to call together do not empty it.
+	crowdLevel = 16
+
+	// crowdGain is how much one reading at an empty or doubled level changes
+	// the pace. More would make the level swing.
+	crowdGain = 0.15
+)
+
+// A crowd is what is known of other clients on the same quota. They show as a
+// remainder that falls by more than our own calls explain.
+//
+// In a window, we take only our share of the credit. In a flow, the pace follows
+// the level, so that all clients slow down together before it is empty.
+type crowd struct {
+	memory    int8    // readings left before the others are taken to have gone
+	ours, all float64 // what we, and everyone, spent lately
+	pace      float64 // for a flow at its target level, in units a second
+}
+
+func (c *crowd) present(f *flight) bool { return c.memory > 0 || f.members > 1 }
+
+func (c *crowd) notice() { c.memory = crowdMemory }
+
+// portion returns the part of the reported remainder that we may spend.
+func (c *crowd) portion(f *flight) float64 {
+	if !c.present(f) {
+		return 1
+	}
+	return crowdCaution * c.share(f)
+}
+
+func (c *crowd) share(f *flight) float64 {
+	share := 1 / float64(max(1, f.members))
+	if c.all > 0 {
+		share = min(share, c.ours/c.all)
+	}
+	return share
+}
+
+// reserve returns the last part of a window that is spread by default.
+func (c *crowd) reserve(f *flight, size float64) float64 {
+	return defaultSpread * size
+}
+
+func (c *crowd) compare(m *meter, f *flight, r *reading, now time.Time, need float64) {
+	ours, fell := float64(m.answered-m.mark.answered), float64(m.mark.remaining-r.remaining)
+	slack := 0.0
+	if m.flow.known {
+		slack = m.flow.rate * f.rtt.Seconds()
+	}
+	if fell > ours+m.pending(f)+slack {
+		c.notice()
+	} else if c.memory > 0 {
+		c.memory--
+	}
+	if fell > 0 && ours > 0 {
+		c.ours, c.all = c.ours*shareDecay+ours, c.all*shareDecay+fell
+	}
+
+	if !m.flow.known || !c.present(f) {
+		c.pace = 0
+		return
+	}
+	target := c.target(m, need)
+	if c.pace == 0 {
+		c.pace = c.startPace(m, f)
+	}
+	if level := float64(r.remaining); level <= 2*target {
+		c.pace *= math.Exp(crowdGain * (level - target) / target)
+	} else if m.flow.waited {
+		c.pace *= math.Exp(crowdGain)
+	}
+	c.pace = max(need/maxGuess.Seconds()/crowdLevel, min(c.pace, unlimited*need))
+}
+
+func (c *crowd) startPace(m *meter, f *flight) float64 {
+	return max(m.flow.rate*c.share(f), 1/maxGuess.Seconds())
+}
+
+func (c *crowd) target(m *meter, need float64) float64 {
+	target := max(defaultSpread*m.size(), crowdLevel*need)
+	if m.limit > 0 {
+		target = min(target, m.size()/2.5)
+	}
+	return target
+}
+
+func (c *crowd) refused() {
+	c.notice()
+	c.pace /= 2
+}
+
+// paceAt returns the pace for a shared flow at its current level, or 0 for none.
+func (c *crowd) paceAt(m *meter, need float64) float64 {
+	target := c.target(m, need)
+	if m.left > 2*target {
+		return 0
+	}
+	return c.pace * (max(0, m.left) + target/4) / (target * 1.25)
+}
+
+// nextInCrowd is next for a flow that others draw on.
+func (m *meter) nextInCrowd(w *Wait, f *flight, need float64) {
+	c := &m.crowd
+	if c.pace == 0 {
+		c.pace = c.startPace(m, f)
+	}
+	pace := c.paceAt(m, need)
+	if pace == 0 {
+		if (m.left-c.target(m, need))*c.portion(f)-m.pending(f) >= need {
+			return
+		}
+		pace = 2 * c.pace
+	}
+	w.pace(f.sent.Add(limit.Seconds(need/pace)), Quota)
+}

@@ -1,0 +1,153 @@
+// Package politeotel reports what a [polite.Transport] does to OpenTelemetry.
+//
+// A [Recorder] turns the transport's events into metrics and span events, and
+// its quotas into gauges:
+//
+//	recorder, err := politeotel.New(politeotel.Config{})
+//	transport, err := polite.New(polite.Config{OnEvent: recorder.OnEvent})
+//	registration, err := recorder.Observe(transport)
+//
+// It starts no span and records no http.client metric, so otelhttp can go on
+// either side of the transport without anything being counted twice. Every
+// label has a bounded set of values, and none holds a partition, a URL or an
+// error's text. The metrics are listed in docs/observability.md.
+package politeotel
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/polite/polite"
+)
+
+const (
+	scopeName        = "github.com/polite/polite/politeotel"
+	defaultMaxValues = 100
+)
+
+// Config is the settings of a [Recorder]. The zero Config is ready to use.
+type Config struct {
+	// MeterProvider makes the instruments. If nil, the global one is used.
+	// There is no TracerProvider, since events join the caller's span.
+	MeterProvider metric.MeterProvider
+
+	// MaxLabelValues caps the hosts that metrics name, and likewise the routes,
+	// the buckets, the units and the error types, each over all hosts. The
+	// first to be seen keep their names, and the rest are reported as "_OTHER".
+	// Zero means 100.
+	MaxLabelValues int
+}
+
+// A Recorder reports on any number of transports. Make one with [New]. It is
+// safe for concurrent use.
+type Recorder struct {
+	meter  metric.Meter
+	labels *labels
+
+	waits, attempts                           metric.Float64Histogram
+	refusals, retries, giveUps, storeFailures metric.Int64Counter
+}
+
+// New returns a Recorder with the given settings.
+func New(cfg Config) (*Recorder, error) {
+	if cfg.MaxLabelValues < 0 {
+		return nil, errors.New("politeotel: MaxLabelValues must not be negative; labels are always capped")
+	}
+	if cfg.MeterProvider == nil {
+		cfg.MeterProvider = otel.GetMeterProvider()
+	}
+	meter := cfg.MeterProvider.Meter(scopeName, metric.WithSchemaURL(semconv.SchemaURL))
+	b := builder{meter: meter}
+	r := &Recorder{
+		meter:  meter,
+		labels: newLabels(cmp.Or(cfg.MaxLabelValues, defaultMaxValues)),
+
+		// A wait runs from a slot at a high rate to an hourly reset.
+		waits: b.histogram("polite.wait.duration", "Duration of waits in the queue or in backoff.",
+			0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600),
+		// These are the boundaries of http.client.request.duration.
+		attempts: b.histogram("polite.attempt.duration", "Duration of attempts, up to their response headers.",
+			0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10),
+
+		refusals:      b.counter("polite.refusals", "{refusal}", "Attempts that the server refused."),
+		retries:       b.counter("polite.retries", "{retry}", "Decisions to make another attempt."),
+		giveUps:       b.counter("polite.give_ups", "{request}", "Calls not sent, or not retried although that might have helped."),
+		storeFailures: b.counter("polite.store.failures", "{failure}", "Times that the shared store went down."),
+	}
+	if b.err != nil {
+		return nil, b.err
+	}
+	return r, nil
+}
+
+// OnEvent records e in the metrics, and on the span in ctx if there is one.
+// Use it as [polite.Config.OnEvent], or call it from a hook of your own.
+func (r *Recorder) OnEvent(ctx context.Context, e polite.Event) {
+	if span := trace.SpanFromContext(ctx); span.IsRecording() && !routine(e) {
+		span.AddEvent(spanEventName(e.Kind), trace.WithAttributes(r.labels.forSpan(e)...))
+	}
+	switch e.Kind {
+	case polite.EventWait:
+		r.waits.Record(ctx, e.Duration.Seconds(), r.labels.forMetric(e))
+	case polite.EventAttempt:
+		r.attempts.Record(ctx, e.Duration.Seconds(), r.labels.forMetric(e))
+	case polite.EventRefusal:
+		r.refusals.Add(ctx, 1, r.labels.forMetric(e))
+	case polite.EventRetry:
+		r.retries.Add(ctx, 1, r.labels.forMetric(e))
+	case polite.EventGiveUp:
+		r.giveUps.Add(ctx, 1, r.labels.forMetric(e))
+	case polite.EventStoreDown:
+		r.storeFailures.Add(ctx, 1, r.labels.forMetric(e))
+	}
+}
+
+// routine reports whether e is a first attempt that went well. A span keeps
+// few events, and in a long job these would crowd out the ones that matter.
+func routine(e polite.Event) bool {
+	return e.Kind == polite.EventAttempt && e.Attempt == 1 && errorType(e) == ""
+}
+
+// A builder makes instruments, and gathers their errors for one check.
+type builder struct {
+	meter metric.Meter
+	err   error
+}
+
+func (b *builder) check(name string, err error) {
+	if err != nil {
+		b.err = errors.Join(b.err, fmt.Errorf("politeotel: %s: %w", name, err))
+	}
+}
+
+func (b *builder) histogram(name, about string, bounds ...float64) metric.Float64Histogram {
+	h, err := b.meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(about),
+		metric.WithExplicitBucketBoundaries(bounds...))
+	b.check(name, err)
+	return h
+}
+
+func (b *builder) counter(name, unit, about string) metric.Int64Counter {
+	c, err := b.meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(about))
+	b.check(name, err)
+	return c
+}
+
+func (b *builder) level(name, unit, about string) metric.Int64ObservableUpDownCounter {
+	c, err := b.meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(about))
+	b.check(name, err)
+	return c
+}
+
+func (b *builder) gauge(name, unit, about string) metric.Float64ObservableGauge {
+	g, err := b.meter.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(about))
+	b.check(name, err)
+	return g
+}

@@ -1,29 +1,24 @@
 package polite
 
-// This file is a host's dealings with the store: what it reports, and how it
-// goes on when the store fails.
+// This file is a host's exchanges with the store: what it reports, and when.
 
 import (
-	"context"
+	"cmp"
 	"errors"
-	"fmt"
 	"math"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/polite/polite/internal/limit"
 )
 
 const (
-	// storeRetry is how often a failed store is tried while calls keep coming.
-	storeRetry = time.Second
-
 	// reportDelay gathers settled costs, most of which then ride on a lease.
 	// A pause that grows by less is not worth a report of its own either.
 	reportDelay = 100 * time.Millisecond
 
-	// maxStoreEvents bounds the changes of state kept for a call to announce.
-	maxStoreEvents = 8
+	// maxSettlements is how many are kept apart before they are added together.
+	maxSettlements = 16
 )
 
 // fleetSettings is the part of a Config that concerns its Store.
@@ -35,53 +30,107 @@ type fleetSettings struct {
 	FailClosed bool
 }
 
+func newFleetSettings(cfg Config, member string) (fleetSettings, error) {
+	s := fleetSettings{cfg.Store, member, cmp.Or(cfg.StoreTimeout, defaultStoreTimeout), max(1, cfg.FleetSize), cfg.FailClosed}
+	switch {
+	case cfg.StoreTimeout < 0:
+		return s, errors.New("polite: StoreTimeout: must not be negative, or a store that hangs would hang every call")
+	case cfg.FleetSize < 0:
+		return s, errors.New("polite: FleetSize: must not be negative")
+	}
+	return s, nil
+}
+
 // A fleet is a host's view of the store. The host's lock guards it.
 type fleet struct {
 	fleetSettings
-	down    bool
-	err     error
-	retryAt time.Time
-	members int          // as last seen on any quota, for those that are new
-	events  []Event      // for the next call to announce
-	stuck   atomic.Int32 // calls to the store that have outlived their timeout
+	outage
+	members int    // as last seen on any quota, for those that are new
+	epoch   uint32 // counts changes to the rates, which void every lease
 }
 
 // news is what the store has yet to be told of a quota, and what it last said.
 type news struct {
-	pause     time.Time // the end of the latest hold that it knows of
-	settled   map[string]int
-	reporting bool // a report of settled is on its way
-	rejoining bool
+	rules     []limit.Rule // as configured
+	pause     time.Time    // the end of the latest hold that it knows of
+	settled   []settlement // of the calls whose home this is
+	reporting bool         // a report of settled is on its way
+	stamp     int64
 	members   int
 }
 
-// leaseRequest gathers the news of p's quotas, and pins them until exchange.
-func (h *host) leaseRequest(p *path, now time.Time) LeaseRequest {
-	h.pin(p)
-	req := LeaseRequest{Member: h.fleet.member}
-	for _, q := range p {
-		if q == nil || q.provisional() {
-			continue
-		}
-		s := q.shared()
-		sq := SharedQuota{Quota: quotaID(h.key, q.key), Settled: s.settled, Members: s.members, Rejoining: s.rejoining}
-		s.settled = nil
-		spent := q.rates.Used(now)
-		for i, r := range h.policy.rulesFor(q.key) {
-			sq.Rates, sq.Spent = append(sq.Rates, rateOf(r)), append(sq.Spent, clampInt(spent[i]))
-		}
-		if s.pause = q.pacer.PausedUntil(&h.policy.learning); s.pause.After(now) {
-			sq.Pause = s.pause.Sub(now)
-		}
-		for _, b := range q.pacer.Budgets(now, &h.policy.learning) {
-			sq.Reported = append(sq.Reported, ReportedQuota{b.Name, b.Unit, clampInt(b.Remaining), b.Reset.Sub(now)})
-		}
-		req.Quotas = append(req.Quotas, sq)
+// A settlement is a Settlement whose Age is counted from at, unless that is zero.
+type settlement struct {
+	Settlement
+	at time.Time
+}
+
+// settle notes a correction for the store. Two that are added together take the
+// earlier time, with which a store gives back no more than it should.
+func (n *news) settle(s Settlement, at time.Time) {
+	if s.N == 0 {
+		return
 	}
-	return req
+	if s.N > 0 || len(n.settled) >= maxSettlements {
+		for i, old := range slices.Backward(n.settled) {
+			if old.Unit == s.Unit && old.Unsent == s.Unsent && (old.N > 0) == (s.N > 0) && old.at.IsZero() == at.IsZero() {
+				n.settled[i].N, n.settled[i].at = clampInt(int64(old.N)+int64(s.N)), limit.Sooner(old.at, at)
+				return
+			}
+		}
+	}
+	n.settled = append(n.settled, settlement{s, at})
 }
 
 func clampInt(n int64) int { return int(max(math.MinInt32, min(n, math.MaxInt32))) }
+
+// An exchange is one round trip to the store.
+type exchange struct {
+	LeaseRequest
+	host     *host
+	settings fleetSettings
+	path     path
+	quotas   []*quota // as in the request
+	settled  []settlement
+}
+
+// newExchange gathers the news of p's quotas, and pins them until it has run.
+func (h *host) newExchange(p *path, now time.Time) *exchange {
+	h.pin(p)
+	x := &exchange{host: h, settings: h.fleet.fleetSettings, path: *p}
+	x.Member = h.fleet.member
+	for _, q := range p[p.home().key.level:] {
+		if q != nil {
+			x.quotas, x.Quotas = append(x.quotas, q), append(x.Quotas, h.newsOf(q, now))
+		}
+	}
+	home := p.home().shared()
+	x.settled, home.settled = home.settled, nil
+	for _, s := range x.settled {
+		if !s.at.IsZero() {
+			s.Age = now.Sub(s.at)
+		}
+		x.Settled = append(x.Settled, s.Settlement)
+	}
+	return x
+}
+
+func (h *host) newsOf(q *quota, now time.Time) SharedQuota {
+	s := q.shared()
+	sq := SharedQuota{Quota: quotaID(h.key, q.key), Stamp: s.stamp, Members: s.members}
+	for i, spent := range q.rates.Used(now) {
+		sq.Rates, sq.Spent = append(sq.Rates, rateOf(s.rules[i])), append(sq.Spent, clampInt(spent))
+	}
+	// A hold that came from the store is not told back: it would grow by a
+	// round trip each time.
+	if until := q.pacer.PausedUntil(&h.policy.learning); until.After(limit.Later(s.pause, now)) {
+		s.pause, sq.Pause = until, until.Sub(now)
+	}
+	for _, b := range q.pacer.Budgets(now, &h.policy.learning) {
+		sq.Reported = append(sq.Reported, ReportedQuota{b.Name, b.Unit, clampInt(b.Limit), clampInt(b.Remaining), b.Reset.Sub(now)})
+	}
+	return sq
+}
 
 func rateOf(r limit.Rule) Rate {
 	rate := Rate{N: int(r.N), Per: r.Per, Burst: int(r.Burst), Unit: r.Unit}
@@ -94,159 +143,80 @@ func rateOf(r limit.Rule) Rate {
 	return rate
 }
 
-// exchange sends req, which leaseRequest made for p, and calls then, if not nil,
-// under the lock with the answer: a zero Lease if the store failed.
-func (h *host) exchange(p path, req LeaseRequest, then func(Lease, time.Time)) {
-	h.mu.Lock()
-	f, settings := h.fleet, h.fleet.fleetSettings
-	h.mu.Unlock()
-	lease, err := settings.lease(req, &f.stuck)
+// run sends the request, with no lock held. It calls then, if not nil, under the
+// lock and before any line moves.
+func (x *exchange) run(then func(Lease, time.Time, error)) {
+	h := x.host
+	lease, err := h.fleet.call(x.settings, x.LeaseRequest)
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := time.Now()
-	if err != nil {
-		lease = Lease{}
+	if err == nil {
+		x.heard(lease, now)
 	} else {
-		h.heardStore(&p, req, lease.Members)
+		x.unheard()
 	}
 	if then != nil {
-		then(lease, now)
+		then(lease, now, err)
 	}
-	h.unpin(&p)
-	h.setStoreError(err, now)
-	h.advancePath(&p, now)
+	h.noteStore(err, now)
+	h.advancePath(&x.path, now)
+	h.dismissImpatient(x.quotas[0], now)
+	h.unpin(&x.path)
 }
 
-// lease gives up on a store at the timeout, even one that ignores its context.
-func (s *fleetSettings) lease(req LeaseRequest, stuck *atomic.Int32) (Lease, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), s.Timeout)
-	defer cancel()
-	var lease Lease
-	var abandoned atomic.Bool
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		lease, err = s.store.Lease(ctx, req)
-		done <- err
-		if abandoned.Swap(true) {
-			stuck.Add(-1)
-		}
-	}()
-	select {
-	case err := <-done:
-		return lease, err
-	case <-ctx.Done():
-		if !abandoned.Swap(true) {
-			stuck.Add(1)
-		}
-		return Lease{}, fmt.Errorf("no answer in %v", s.Timeout)
-	}
-}
-
-func (h *host) heardStore(p *path, req LeaseRequest, members []int) {
-	i := 0
-	for _, q := range p {
-		if q == nil || q.provisional() {
-			continue
-		}
+func (x *exchange) heard(l Lease, now time.Time) {
+	f := x.host.fleet
+	f.backoff = 0
+	for i, q := range x.quotas {
 		s := q.shared()
-		s.rejoining = s.rejoining && !req.Quotas[i].Rejoining
-		if i < len(members) {
-			s.members = max(1, members[i])
-			h.fleet.members = s.members
+		s.stamp = l.Stamp
+		// Just after an outage, the store has yet to hear from the others.
+		if i < len(l.Members) && (!f.sharing || l.Members[i] > s.members) {
+			s.members = max(1, l.Members[i])
+			f.members = s.members
 			q.pacer.SharedBy(s.members)
 		}
-		i++
+	}
+	if home := x.quotas[0]; l.Paused {
+		until := now.Add(max(l.Wait, minAskGap))
+		home.pacer.Pause(until, now)
+		home.share.pause = limit.Later(home.share.pause, until)
 	}
 }
 
-// setStoreError moves the host on to its own share of the rates, or back.
-func (h *host) setStoreError(err error, now time.Time) {
-	f := h.fleet
-	if err != nil {
-		f.err, f.retryAt = fmt.Errorf("%w: %v", ErrStoreDown, err), now.Add(storeRetry) //nolint:errorlint // a store's timeout is not the call's
-	}
-	if f.down == (err != nil) {
-		return
-	}
-	f.down = err != nil
-	event := Event{Kind: EventStoreUp, Quota: quotaID(h.key, quotaKey{})}
-	if f.down {
-		event.Kind, event.Err = EventStoreDown, f.err
-	}
-	f.events = append(f.events[max(0, len(f.events)+1-maxStoreEvents):], event)
-
-	var todo worklist
-	for q := range h.quotas() {
-		h.applyRates(q, now)
-		if f.down {
-			q.rates.Drain(now) // the fleet may just have used the burst
-		}
-		if q.line != nil {
-			todo = append(todo, q)
+// unheard keeps the news that is safe to tell twice, since a store that failed
+// to answer may have taken it in all the same.
+func (x *exchange) unheard() {
+	for i, q := range x.quotas {
+		if x.Quotas[i].Pause > 0 {
+			q.share.pause = time.Time{}
 		}
 	}
-	for _, q := range todo {
-		h.advance(q, now)
-	}
-}
-
-// applyRates gives q its configured rates or, without the store, its share.
-func (h *host) applyRates(q *quota, now time.Time) {
-	rules := h.policy.rulesFor(q.key)
-	if f := h.fleet; f != nil && f.down {
-		members := q.shared().members
-		if members == 0 {
-			members = max(f.members, f.FleetSize)
-		}
-		rules = limit.Divide(rules, members)
-	}
-	q.rates.Apply(rules, now)
-}
-
-// retryStore finds out in the background whether the store is back.
-func (h *host) retryStore(p *path, now time.Time) {
-	f := h.fleet
-	if f.FailClosed {
-		return
-	}
-	for _, q := range p {
-		if q != nil {
-			q.shared().rejoining = true
+	for _, s := range x.settled {
+		if s.N > 0 {
+			x.quotas[0].share.settle(s.Settlement, s.at)
 		}
 	}
-	if f.due(now) {
-		go h.exchange(*p, h.leaseRequest(p, now), nil)
-	}
 }
 
-// due reports whether a failed store may be tried now, and counts it as tried.
-func (f *fleet) due(now time.Time) bool {
-	const maxStuck = 16
-	if now.Before(f.retryAt) || f.stuck.Load() >= maxStuck {
-		return false
-	}
-	f.retryAt = now.Add(storeRetry + f.Timeout)
-	return true
-}
-
-// settleShared notes a correction for the store.
+// settleShared is replaced by settleSent.
 func (h *host) settleShared(p *path, unit string, extra int64) {
-	if extra == 0 || !h.onLease() {
+	h.settleSent(p, time.Now(), unit, extra)
+}
+
+// settleSent tells the store that a call sent at sent cost extra more of unit.
+func (h *host) settleSent(p *path, sent time.Time, unit string, extra int64) {
+	if h.fleet == nil || extra == 0 {
 		return
 	}
-	for _, q := range p {
-		if q == nil || q.provisional() {
-			continue
-		}
-		s := q.shared()
-		if s.settled == nil {
-			s.settled = map[string]int{}
-		}
-		s.settled[unit] = clampInt(int64(s.settled[unit]) + extra)
+	if extra > 0 {
+		sent = time.Time{} // it is charged from now, as without a store
 	}
-	if s, p := p.home().shared(), *p; !s.reporting {
+	s := p.home().shared()
+	s.settle(Settlement{Unit: unit, N: clampInt(extra)}, sent)
+	if p := *p; !s.reporting {
 		s.reporting = true
 		time.AfterFunc(reportDelay, func() {
 			h.reportIf(p, func(time.Time) bool { s.reporting = false; return len(s.settled) > 0 })
@@ -258,13 +228,13 @@ func (h *host) settleShared(p *path, unit string, extra int64) {
 func (h *host) reportIf(p path, urgent func(now time.Time) bool) {
 	h.mu.Lock()
 	now := time.Now()
-	if !urgent(now) || !h.onLease() {
+	if !urgent(now) || h.fleet.down || h.dropped {
 		h.mu.Unlock()
 		return
 	}
-	req := h.leaseRequest(&p, now)
+	x := h.newExchange(&p, now)
 	h.mu.Unlock()
-	h.exchange(p, req, nil)
+	x.run(nil)
 }
 
 // tellFleet passes on a hold before the call goes on, so that the others have
@@ -272,40 +242,12 @@ func (h *host) reportIf(p path, urgent func(now time.Time) bool) {
 func (c *call) tellFleet(p path) {
 	h := c.turn.host
 	h.reportIf(p, func(now time.Time) bool {
-		for _, q := range p {
-			if q == nil || q.provisional() {
-				continue
+		return slices.ContainsFunc(p[p.home().key.level:], func(q *quota) bool {
+			if q == nil {
+				return false
 			}
 			known := limit.Later(q.shared().pause.Add(reportDelay), now)
-			if q.pacer.PausedUntil(&h.policy.learning).After(known) || q.pacer.JustSpent() {
-				return true
-			}
-		}
-		return false
+			return q.pacer.PausedUntil(&h.policy.learning).After(known) || q.pacer.JustSpent()
+		})
 	})
-}
-
-// announceStore emits the changes in the store's state that no call has yet.
-func (c *call) announceStore() {
-	h := c.host
-	h.mu.Lock()
-	events := h.fleet.events
-	h.fleet.events = nil
-	h.mu.Unlock()
-	for _, e := range events {
-		c.deliver(e)
-	}
-}
-
-func newFleetSettings(cfg Config, member string) (fleetSettings, error) {
-	s := fleetSettings{cfg.Store, member, cfg.StoreTimeout, max(1, cfg.FleetSize), cfg.FailClosed}
-	switch {
-	case cfg.StoreTimeout < 0:
-		return s, errors.New("polite: StoreTimeout: must not be negative, or a store that hangs would hang every call")
-	case cfg.FleetSize < 0:
-		return s, errors.New("polite: FleetSize: must not be negative")
-	case cfg.StoreTimeout == 0:
-		s.Timeout = defaultStoreTimeout
-	}
-	return s, nil
 }

@@ -21,17 +21,20 @@ type LeaseRequest struct {
 	// Member is a random name for the asking Transport.
 	Member string
 
-	// Quotas are those that each call draws on, narrowest first. They all have
-	// the same Host or Group.
+	// Quotas are those that each call draws on, narrowest first. There is at
+	// least one, and they all have the same Host or Group.
 	Quotas []SharedQuota
 
-	// Calls is how many calls are wanted, or 0 to report only. Each costs Cost,
-	// by unit; the empty unit, for requests, is always there.
+	// Calls is the most calls that are wanted, or 0 to report only. Each costs
+	// Cost, by unit; the empty unit, for requests, is always there.
 	Calls int
 	Cost  map[string]int
 
 	// MaxWait is how long the first call can wait. Nothing later is reserved.
 	MaxWait time.Duration
+
+	// Settled corrects what earlier leases charged to all of Quotas.
+	Settled []Settlement
 }
 
 // A SharedQuota is one quota in a [LeaseRequest], with this member's news of it.
@@ -45,31 +48,41 @@ type SharedQuota struct {
 	// Reported holds the server's own counts that are new since the last request.
 	Reported []ReportedQuota
 
-	// Settled corrects earlier leases, by unit: what was spent beyond them or,
-	// if negative, what was not needed.
-	Settled map[string]int
-
-	// Spent is, for each of Rates, how much of it this member has used up by its
-	// own count, and Members the size of the fleet as it last heard; both are
-	// zero on first contact. They let a store that has lost its record go on
-	// without a burst. Rejoining says that the member has been sending without
-	// the store, so that even a record which survived is short.
-	Spent     []int
-	Members   int
-	Rejoining bool
+	// Stamp and Members are from the last [Lease] on this quota, or zero. Spent
+	// is, for each of Rates, how much of it this member has used up by its own
+	// count. With them a store can tell that it has lost its record, and go on
+	// without a burst.
+	Stamp   int64
+	Members int
+	Spent   []int
 }
 
 // A ReportedQuota is what a server says is left of a window.
 type ReportedQuota struct {
 	Name      string // tells it from the server's other windows
 	Unit      string
+	Limit     int // what a new window holds; 0 if unknown
 	Remaining int
 	Reset     time.Duration
 }
 
+// A Settlement is a difference between what was leased and what was spent.
+type Settlement struct {
+	Unit string
+
+	// A positive N was spent without a lease, in the course of the last Age.
+	// A negative N was leased for Age ago, and not needed.
+	N   int
+	Age time.Duration
+
+	// Unsent says that N is of calls that never went. A window can have those
+	// back, but a bucket cannot: their time has passed, or others follow it.
+	Unsent bool
+}
+
 // A Lease is a [Store]'s answer: the first of Calls may go after Wait, and each
 // further one a Gap later. Those not sent within Valid of the first's time lapse.
-// If Calls is 0, nothing was reserved, and there is no use asking before Wait.
+// If Calls is 0, nothing was reserved, and no call can go before Wait.
 type Lease struct {
 	Calls int
 	Wait  time.Duration
@@ -82,4 +95,8 @@ type Lease struct {
 
 	// Members is, for each quota, how many members have drawn on it lately.
 	Members []int
+
+	// Stamp means something to the store alone, which gets it back in the next
+	// [SharedQuota].
+	Stamp int64
 }

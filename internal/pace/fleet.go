@@ -12,24 +12,25 @@ import (
 // SharedBy records how many clients are known to draw on the quota.
 func (p *Pacer) SharedBy(members int) { p.members = int32(min(members, 1<<20)) }
 
-// Pause holds the quota because of a refusal that another member got.
+// Pause holds the quota because of what another member has heard.
 func (p *Pacer) Pause(until, now time.Time) {
 	g := &p.gate
 	if g.streak == 0 {
 		g.streak, g.since = 1, now
 	}
-	g.until, g.episode, g.probes = limit.Later(g.until, until), p.last, 0
-	p.heard = now
+	g.until, g.episode, g.probing = limit.Later(g.until, until), p.last, false
+	p.sent = now // belief in a hold runs from the last activity
 }
 
 // PausedUntil returns the end of the hold after a refusal, as far as believed.
 func (p *Pacer) PausedUntil(o *Options) time.Time {
-	return limit.Sooner(p.gate.until, p.heard.Add(min(o.Belief, limit.Forever)))
+	return limit.Sooner(p.gate.until, limit.Later(p.heard, p.sent).Add(min(o.Belief, limit.Forever)))
 }
 
 // A Budget is what is left of a reported window.
 type Budget struct {
 	Name, Unit string
+	Limit      int64 // 0 if not stated
 	Remaining  int64
 	Reset      time.Time
 }
@@ -42,7 +43,7 @@ func (p *Pacer) Budgets(now time.Time, o *Options) []Budget {
 		m := &p.meters[i]
 		if m.news && o.Headers && m.isWindow() && m.reset.After(now) {
 			reset := limit.Sooner(m.reset, now.Add(min(o.Belief, limit.Forever)))
-			budgets = append(budgets, Budget{m.name, m.unit, int64(max(0, m.left)), reset})
+			budgets = append(budgets, Budget{m.name, m.unit, m.limit, int64(max(0, m.left)), reset})
 		}
 		m.news = false
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/match"
+	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/replay"
 )
 
@@ -27,12 +28,12 @@ type call struct {
 	outcome   outcome
 	notBefore time.Time // the end of the call's own backoff
 
-	attempts   int
-	faults     int
-	refusals   int
-	admissions uint32 // on the quota, as of the call's last refusal
-	doubtful   bool   // an earlier attempt may have been executed
-	waited     time.Duration
+	attempts int
+	faults   int
+	refusals int
+	history  pace.History // on the quota, as of the call's last refusal
+	doubtful bool         // an earlier attempt may have been executed
+	waited   time.Duration
 }
 
 func (c *call) begin(t *Transport, req *http.Request) error {

@@ -65,7 +65,9 @@ func (h *host) enterLocked(c *claim, t *turn, now time.Time) (*waiter, error) {
 	if w.state == waiting {
 		return w, nil
 	}
-	*t = w.turn
+	if w.err == nil {
+		*t = w.turn
+	}
 	return nil, w.err
 }
 

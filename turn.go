@@ -79,7 +79,7 @@ func (c *call) report(bodyOpen bool) path {
 				if guessed != nil {
 					guessed.pacer.Answered(t.Call, o.at, pace.Answer{}, &h.policy.learning, nil)
 				}
-				bucket.pacer.Adopt(t.Call)
+				bucket.pacer.Adopt(t.Call, h.seq)
 				told[bucketLevel], bucket.used = bucket, o.at
 			}
 		}
@@ -136,9 +136,8 @@ func (c *call) answer(q, subject, refuser *quota) {
 	case q == refuser:
 		a.Verdict = pace.Refused
 		a.Wait, a.AtLeast = withJitter(o.signals.Wait), max(0, o.signals.Wait-o.signals.WaitGrain)
-		a.Repeat = c.refusals > 0 && q.pacer.Admissions() != c.admissions && !q.pacer.Probing()
+		a.Repeat = c.refusedForItself(q.pacer.History())
 		c.refusals++
-		c.admissions = q.pacer.Admissions()
 		if c.turn.probe {
 			c.probes++
 		}
@@ -147,8 +146,16 @@ func (c *call) answer(q, subject, refuser *quota) {
 	}
 	held := q.pacer.Answered(c.turn.Call, o.at, a, &c.turn.host.policy.learning, backoffDelay)
 	if q == refuser {
-		o.alone = !held
+		o.alone, c.history = !held, q.pacer.History()
 	}
+}
+
+// refusedForItself reports whether the call, refused again, is the cause rather
+// than the pace: others have been admitted since its last refusal, and either
+// none was refused or it has had more than its share of bad luck.
+func (c *call) refusedForItself(now pace.History) bool {
+	const badLuck = 3
+	return c.refusals > 0 && now.Admitted != c.history.Admitted && (now.Refused == c.history.Refused || c.refusals >= badLuck)
 }
 
 // land ends the flight of a call whose response body stayed open.

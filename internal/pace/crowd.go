@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -36,6 +37,7 @@ const (
 type crowd struct {
 	memory    int8    // readings left before the others are taken to have gone
 	ours, all float64 // what we, and everyone, spent lately
+	throttled bool    // that pace timed the last call
 	pace      float64 // for a flow at its target level, in units a second
 }
 
@@ -59,9 +61,10 @@ func (c *crowd) share(f *flight) float64 {
 	return share
 }
 
-// reserve returns the last part of a window that is spread by default.
-func (c *crowd) reserve(f *flight, size float64) float64 {
-	return defaultSpread * size
+// rivals returns how many calls by others are likely to beat our next one.
+func (c *crowd) rivals(f *flight) float64 {
+	const mostRivals = 8 // past it, the others' calls are likely just larger
+	return min((1/c.share(f)-1)*crowdCaution, mostRivals)
 }
 
 func (c *crowd) compare(m *meter, f *flight, r *reading, now time.Time, need float64) {
@@ -74,6 +77,9 @@ func (c *crowd) compare(m *meter, f *flight, r *reading, now time.Time, need flo
 		c.notice()
 	} else if c.memory > 0 {
 		c.memory--
+	}
+	if m.flow.known {
+		fell += m.capacity() * r.sent.Sub(m.mark.sent).Seconds()
 	}
 	if fell > 0 && ours > 0 {
 		c.ours, c.all = c.ours*shareDecay+ours, c.all*shareDecay+fell
@@ -89,14 +95,14 @@ func (c *crowd) compare(m *meter, f *flight, r *reading, now time.Time, need flo
 	}
 	if level := float64(r.remaining); level <= 2*target {
 		c.pace *= math.Exp(crowdGain * (level - target) / target)
-	} else if m.flow.waited {
+	} else if c.throttled {
 		c.pace *= math.Exp(crowdGain)
 	}
 	c.pace = max(need/maxGuess.Seconds()/crowdLevel, min(c.pace, unlimited*need))
 }
 
 func (c *crowd) startPace(m *meter, f *flight) float64 {
-	return max(m.flow.rate*c.share(f), 1/maxGuess.Seconds())
+	return max(m.capacity()*c.share(f), 1/maxGuess.Seconds())
 }
 
 func (c *crowd) target(m *meter, need float64) float64 {
@@ -109,30 +115,30 @@ func (c *crowd) target(m *meter, need float64) float64 {
 
 func (c *crowd) refused() {
 	c.notice()
-	c.pace /= 2
+	c.pace *= rateCut
 }
 
 // paceAt returns the pace for a shared flow at its current level, or 0 for none.
-func (c *crowd) paceAt(m *meter, need float64) float64 {
+func (c *crowd) paceAt(m *meter, f *flight, need float64) float64 {
 	target := c.target(m, need)
-	if m.left > 2*target {
+	if m.left > 2*target && (m.left-target)*c.portion(f)-m.pending(f) >= need {
 		return 0
 	}
-	return c.pace * (max(0, m.left) + target/4) / (target * 1.25)
+	return cmp.Or(c.pace, c.startPace(m, f)) * (max(0, m.left) + target/4) / (target * 1.25)
 }
 
 // nextInCrowd is next for a flow that others draw on.
 func (m *meter) nextInCrowd(w *Wait, f *flight, need float64) {
-	c := &m.crowd
-	if c.pace == 0 {
-		c.pace = c.startPace(m, f)
+	if pace := m.crowd.paceAt(m, f, need); pace > 0 {
+		// However small our share has become, look again once it could be full.
+		w.pace(f.sent.Add(min(limit.Seconds(need/pace), cmp.Or(m.longest, maxGuess))), Quota)
 	}
-	pace := c.paceAt(m, need)
-	if pace == 0 {
-		if (m.left-c.target(m, need))*c.portion(f)-m.pending(f) >= need {
-			return
-		}
-		pace = 2 * c.pace
+}
+
+// capacity estimates the whole refill of a flow, in units a second.
+func (m *meter) capacity() float64 {
+	if m.longest == 0 || m.limit == 0 {
+		return m.flow.rate
 	}
-	w.pace(f.sent.Add(limit.Seconds(need/pace)), Quota)
+	return m.size() / m.longest.Seconds()
 }

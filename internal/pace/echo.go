@@ -3,23 +3,24 @@ package pace
 import (
 	"time"
 
-	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
 )
 
 const (
-	// echoGrains is the longest window, in grains of its reset, for which
-	// rounding wastes enough to be worth an echo.
-	echoGrains = 100
+	// echoWithin is the longest window for which a second lost to rounding is
+	// worth keeping a log to save.
+	echoWithin = 90 * time.Second
 
 	// echoProofs is how many early calls must be admitted before an echo is
-	// relied on for more than one call at a time.
+	// relied on for more than one call at a time. After echoDoubts have been
+	// refused it is dropped: the first may only show a window guessed too short.
 	echoProofs = 3
+	echoDoubts = 2
 
 	// echoSlack, plus the network's jitter up to a maxSlackShare of the window,
 	// is added in case the earlier call travelled slower than the later will.
-	echoSlack     = 3 * time.Millisecond
-	maxSlackShare = 0.02
+	echoSlack     = 5 * time.Millisecond
+	maxSlackShare = 0.03
 )
 
 // An echo times a window's reset more finely than the server states it. What a
@@ -27,82 +28,77 @@ const (
 // gives the moment. Rounding would otherwise cost up to a second of each window
 // that slides or that opens with its first call.
 type echo struct {
-	log    limit.Log
-	window time.Duration // as stated, or else as guessed; 0 if unknown
-	first  time.Duration // the reset that a call into a full quota last got
-	floor  time.Duration // a guess must be more than this
+	log     limit.Log
+	window  time.Duration // as stated, or else guessed in whole seconds; 0 if unknown
+	longer  time.Duration // the window is longer than this
+	shorter time.Duration // and, if it runs from a call of ours, no longer than this
 
-	relied bool // the last call went early on the echo's word
+	early  uint64 // Seq of the latest call sent before the reset on the log's word
 	proofs int8
 	doubts int8
 }
 
-func (e *echo) sure() bool { return e.proofs >= echoProofs && e.usable() }
+func (e *echo) alive() bool { return e.doubts < echoDoubts && max(e.window, e.longer) <= echoWithin }
 
-func (e *echo) usable() bool { return e.window > 0 && e.doubts < 2 }
+func (e *echo) sure() bool { return e.alive() && e.proofs >= echoProofs }
 
-func (e *echo) sent(m *meter, c Call, need float64, short bool) {
-	if !e.usable() || m.flow.known || e.window > echoGrains*max(m.current.grain, time.Second/10) && !m.current.reset.IsZero() {
+func (e *echo) sent(m *meter, c Call, need float64) {
+	if !e.alive() || m.flow.known {
 		e.log = limit.Log{}
 		return
 	}
-	if e.log.Count(c.Sent, 2*e.window) == 0 && m.answered == 0 {
+	// Past the window, to see how long the oldest call counts.
+	e.log.Add(c.Sent, int64(need), max(e.window, e.longer)+4*time.Second)
+}
+
+// read narrows down the window's length.
+func (e *echo) read(m *meter, f *flight, r *reading, now time.Time) {
+	if r.window > 0 || r.reset.IsZero() || m.limit == 0 {
+		e.window = r.window
 		return
 	}
-	e.relied = short && c.Sent.Before(m.reset) || e.relied && !short
-	e.log.Add(c.Sent, int64(need), e.window+e.slackMax())
-}
-
-func (e *echo) slackMax() time.Duration {
-	return echoSlack + time.Duration(maxSlackShare*float64(e.window))
-}
-
-func (e *echo) read(m *meter, now time.Time, r *dialect.Reading, need float64) {
-	if m.limit > 0 && float64(r.Remaining)+need >= float64(m.limit) && !r.Reset.IsZero() {
-		e.first = r.Reset.Sub(now).Truncate(time.Second)
+	e.longer = max(e.longer, r.sure.Sub(now).Truncate(time.Second))
+	counted := m.limit - r.remaining + int64(m.pending(f))
+	if oldest := e.log.Frees(counted-1, 0); !oldest.IsZero() && r.reset.After(oldest) {
+		if span := r.reset.Sub(oldest).Truncate(time.Second); e.shorter == 0 || span < e.shorter {
+			e.shorter = max(span, time.Second)
+		}
 	}
-	if !r.Reset.IsZero() {
-		e.floor = max(e.floor, (r.Reset.Sub(now) - 2*r.Grain).Truncate(time.Second))
-	}
-	e.window = r.Window
-	if e.window == 0 && e.first > 0 {
-		e.window = max(e.first, e.floor+time.Second)
+	if e.shorter > 0 {
+		e.window = max(e.shorter, e.longer+time.Second)
 	}
 }
 
-// due returns when need will be there by the log, if that is before the reset,
-// and whether that can be relied on without a scout.
-func (e *echo) due(m *meter, f *flight, need float64) (at time.Time, sure bool) {
-	if !e.usable() || m.limit == 0 || m.crowd.present(f) {
-		return m.reset, false
+// due returns when the log says that need will be there, or the meter's reset
+// if the log does not account for the lack of it.
+func (e *echo) due(m *meter, f *flight, need float64) time.Time {
+	if !e.alive() || e.window == 0 || m.limit == 0 || m.crowd.present(f) {
+		return m.reset
 	}
-	slack := min(echoSlack+2*(f.rtt-f.minRTT), e.slackMax())
-	at = e.log.Frees(m.limit-int64(need), e.window+slack)
-	if at.IsZero() && !e.sure() {
-		return m.reset, false // the log does not account for the exhaustion
+	slack := echoSlack + min(2*(f.rtt-f.minRTT), time.Duration(maxSlackShare*float64(e.window)))
+	at := e.log.Frees(m.limit-int64(need), e.window+slack)
+	if at.IsZero() || m.left < need && at.Add(slack).Before(limit.Later(m.current.sent, m.current.sure)) {
+		return m.reset
 	}
-	if m.left < need {
-		at = limit.Later(at, m.current.sure)
+	if e.sure() {
+		return at
 	}
-	if e.sure() && at.After(m.current.sent) {
-		return at, true
-	}
-	if !at.After(m.current.sent) && !at.IsZero() {
-		return m.reset, false
-	}
-	if at.IsZero() {
-		return at, true
-	}
-	return limit.Sooner(at, m.reset), false
+	return limit.Sooner(at, m.reset)
 }
 
-// expects reports whether the log accounts for c being admitted.
-func (e *echo) expects(m *meter, f *flight, c Call, need float64) bool {
-	return false
-}
-
-func (e *echo) refused() {
-	e.relied, e.proofs = false, 0
-	e.doubts++
-	e.floor = max(e.floor, e.window)
+// answered learns from the answer to a call that may have been sent early, and
+// reports whether it was.
+func (e *echo) answered(c Call, refused bool) (early bool) {
+	switch {
+	case c.Seq > e.early || e.early == 0:
+		return false
+	case !refused:
+		if c.Seq == e.early {
+			e.proofs, e.early = min(e.proofs+1, echoProofs), 0
+		}
+	default:
+		e.proofs, e.early, e.longer = 0, 0, max(e.longer, e.window)
+		e.doubts++
+	}
+	return true
 }

@@ -30,13 +30,15 @@ const (
 	// trialSlots is how many slots' worth of time a trial call leaves a quota to
 	// refill: more than one, so that it does not fail by a hair.
 	trialSlots = 2
+
+	// Each failed trial makes the rest before the next 8 times as long, this often.
+	maxTrialFailures = 4
 )
 
 // A flow is what is known of a quota that refills continuously, as a token
 // bucket and a sliding counter do. Waiting for its reset would waste most of it.
 type flow struct {
 	known  bool
-	hinted bool    // known only from the names of the headers
 	rate   float64 // units a second
 	waited bool    // the last call went with no credit to spare
 
@@ -45,10 +47,11 @@ type flow struct {
 	corrected  bool // a refusal has cut the rate
 
 	// Some flows look like windows until a call is tried before the reset.
-	trial    time.Duration // how long after exhaustion; 0 for no trial
-	trying   bool
-	passed   int8
-	ruledOut bool
+	trial  time.Duration // how long after exhaustion; 0 for no trial
+	trying bool
+	passed int8
+	failed int8
+	rest   int16 // resets to let pass before another trial
 }
 
 // supply is all that the quota had given by some time, spent or not.
@@ -59,7 +62,7 @@ type supply struct {
 
 func (fl *flow) hint(m *meter, r *dialect.Reading, now time.Time) {
 	if r.Refills && !r.Reset.IsZero() {
-		fl.known, fl.hinted = true, true
+		fl.known = true
 		fl.rate = statedRate(m, r.Remaining, r.Reset.Sub(now)+r.Grain)
 	}
 }
@@ -88,12 +91,11 @@ func (fl *flow) compare(m *meter, f *flight, r *reading, now time.Time, need flo
 	}
 	switch {
 	case fl.known:
-		fl.hinted = fl.hinted && !rose && !receded
 		fl.strikes = max(0, fl.strikes-float64(m.answered-was.answered)/need/strikeWorth)
 		fl.measure(m, f, got, need, full)
 	case rose && early && !full, receded,
 		rose && was.reset.IsZero() && was.window == 0,
-		tried && fl.passed >= 2:
+		tried && fl.passed >= 2 && r.reset.Sub(now) <= 2*r.grain:
 		fl.known, fl.from = true, supply{float64(was.remaining + was.answered), was.sent}
 		fl.half = fl.from
 		fl.rate = max(need, got.total-fl.from.total-1) / max(r.sent.Sub(was.sent), 1).Seconds()
@@ -101,8 +103,11 @@ func (fl *flow) compare(m *meter, f *flight, r *reading, now time.Time, need flo
 			fl.rate = statedRate(m, r.remaining, r.reset.Sub(r.sent)+r.grain)
 		}
 		m.scouted = time.Time{}
-	case scout && !fl.ruledOut && fl.trial == 0 && rose:
-		fl.planTrial(m, r, now, need, full)
+	case !scout || !rose || fl.trial != 0:
+	case fl.rest > 0:
+		fl.rest--
+	default:
+		fl.planTrial(m, r, need, full)
 	}
 	if fl.known && fl.from.at.IsZero() || fl.known && full {
 		fl.from, fl.half = got, got
@@ -111,16 +116,22 @@ func (fl *flow) compare(m *meter, f *flight, r *reading, now time.Time, need flo
 
 // planTrial decides, after a reset, whether this window may be a flow: if it
 // came back only in part, or is too short for its rounded reset to say much.
-func (fl *flow) planTrial(m *meter, r *reading, now time.Time, need float64, full bool) {
-	span := max(r.reset.Sub(now), r.grain)
-	if m.limit > 0 && !r.reset.IsZero() && (!full || m.echo.first <= r.grain) {
+func (fl *flow) planTrial(m *meter, r *reading, need float64, full bool) {
+	span := max(m.longest, r.window)
+	if m.limit > 0 && !r.reset.IsZero() && (!full || span < 2*r.grain) {
 		fl.trial = min(span/2, limit.Seconds(span.Seconds()*trialSlots*need/m.size()))
 	}
 }
 
+// failTrial puts off the next trial, for longer each time.
+func (fl *flow) failTrial() {
+	fl.failed = min(fl.failed+1, maxTrialFailures)
+	fl.trial, fl.trying, fl.passed, fl.rest = 0, false, 0, 1<<(3*fl.failed)
+}
+
 // trialDue returns when to try a call before the reset, or else the reset.
 func (fl *flow) trialDue(m *meter, f *flight) time.Time {
-	if fl.trial == 0 || fl.ruledOut || m.crowd.present(f) || f.pending.Calls() > 0 {
+	if fl.trial == 0 || m.crowd.present(f) || f.pending.Calls() > 0 {
 		return m.reset
 	}
 	return limit.Sooner(m.reset, f.sent.Add(fl.trial))
@@ -149,7 +160,7 @@ func (fl *flow) measure(m *meter, f *flight, got supply, need float64, full bool
 	if long(fl.half) {
 		fl.from, fl.half = fl.half, got
 	}
-	if fl.rate == 0 && long(fl.from) || fl.hinted && fl.rate == 0 && span > 0 && false {
+	if fl.rate == 0 && long(fl.from) {
 		fl.known = false
 	}
 }
@@ -158,8 +169,6 @@ func (fl *flow) refused(m *meter, f *flight) {
 	switch fl.strikes++; {
 	case m.crowd.present(f):
 		m.crowd.refused()
-	case fl.hinted:
-		*fl = flow{ruledOut: true}
 	case fl.strikes > maxStrikes:
 		fl.strikes = 0
 		m.crowd.notice()
@@ -176,7 +185,7 @@ func (fl *flow) margin(m *meter, f *flight) float64 {
 // nextInFlow is next for a flow whose refill can be counted on.
 func (m *meter) nextInFlow(w *Wait, f *flight, need float64) {
 	at := func(short float64) time.Time { return m.at.Add(limit.Seconds(short / m.flow.rate)) }
-	if short := need - m.left; short > 0 && !m.flow.hinted {
+	if short := need - m.left; short > 0 {
 		w.hold(limit.Sooner(at(short), m.reset), Quota)
 	}
 	if short := min(need+m.flow.margin(m, f), max(need, m.size())) + m.pending(f) - m.left; short > 0 {

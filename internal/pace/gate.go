@@ -11,20 +11,21 @@ const (
 	// come quickly, so a longer silence most likely means slow work.
 	scoutPatience = 500 * time.Millisecond
 
-	// openingWindow is how many calls may follow an admitted scout at once,
+	// openingWindow is how many calls may follow a new quota's scout at once,
 	// and each further admission makes room for windowGrowth more. Hundreds of
 	// workers reach full speed in two round trips, yet do not all run into a
 	// small limit together.
 	openingWindow = 64
 	windowGrowth  = 3
 
-	// loneAfter is how many admissions make the next bare refusal a lone one.
-	// Refusals rarer than that cost less than stopping the queue would.
-	loneAfter = 10
+	// One bare refusal in loneEvery calls is a lone one, and loneSpare of them
+	// may come close together. So few cost less than stopping the queue would.
+	loneEvery = 20
+	loneSpare = 2
 
-	// strayAfter is how many later calls must be admitted to show that a single
-	// refusal, though it asked for a wait, was not the limit.
-	strayAfter = 8
+	// A spell is a stray if fewer than one in strayEvery of the calls that were
+	// in flight with it were refused: the limit cannot have been reached.
+	strayEvery = 6
 )
 
 // A gate holds a quota's calls after a refusal. Then it lets one probe through
@@ -32,26 +33,30 @@ const (
 type gate struct {
 	until    time.Time // the end of the hold
 	since    time.Time // when the spell of refusals began
-	shut     time.Time // the server is known to have refused until then
 	widening time.Time // when the window last began to widen
-	episode  uint64    // calls up to this Seq were sent before the latest hold
-	streak   int32     // holds since the last admission
-	probes   int32     // sent since the latest hold
-	window   int32     // calls allowed in flight while widening
-	refusals int32     // in this spell
-	first    uint64    // the call that began it
-	later    int32     // calls sent after that one, yet admitted
 
-	admissions uint32
-	run        uint32 // admissions since the last refusal
+	episode    uint64        // calls up to this Seq were sent before the latest hold
+	refusalRTT time.Duration // how long the latest refusal took to come
+	streak     int32         // holds since the last admission
+	window     int32         // calls allowed in flight while widening; 0 for any
+	probing    bool          // a probe is out
+
+	spell
+
+	excuses  int32  // earned by calls sent; a lone refusal takes loneEvery
+	admitted bool   // some call has been
+	refused  uint64 // Seq of the latest call to be refused
 }
 
-// A spell is a run of refusals, from the first to the next admission.
+// A spell is the refusals from one admission to the next.
 type spell struct {
-	shut   time.Time // the limit certainly lasted until then
-	probes int       // sent since the last hold
-	stray  bool      // it was one refusal among calls that were admitted
+	shut     time.Time // the server is known to have refused until then
+	exposed  int32     // calls sent from the first refused one until that was known
+	refusals int32     // among those
+	lasting  bool      // a probe was refused too
 }
+
+func (s spell) stray() bool { return !s.lasting && s.refusals*strayEvery < s.exposed }
 
 // open holds calls back while the first call to a quota is out.
 func (g *gate) open(w *Wait, f *flight) {
@@ -60,76 +65,79 @@ func (g *gate) open(w *Wait, f *flight) {
 	}
 }
 
-func (g *gate) next(w *Wait, f *flight) {
+// next adds the gate's waits. With paced, calls will resume at a learned pace,
+// so they need wait for a probe only as long as its refusal would take.
+func (g *gate) next(w *Wait, f *flight, paced bool) {
 	w.hold(g.until, Pause)
 	switch {
-	case g.streak > 0 && g.probes > 0 && f.pending.Calls() > 0:
-		// Each probe that is not refused in time halves the wait for the next.
-		w.pace(f.sent.Add(max(scoutPatience, 2*f.minRTT)>>(g.probes-1)), Scout)
-	case g.window > 0 && f.pending.Calls() >= int(g.window):
+	case g.probing && paced:
+		w.pace(f.sent.Add(2*g.refusalRTT), Scout)
+	case g.probing:
+		w.pace(f.sent.Add(max(scoutPatience, 2*g.refusalRTT)), Scout)
+	case g.window > 0 && !paced && f.pending.Calls() >= int(g.window):
 		w.ease(g.widening.Add(scoutPatience), Scout)
 	}
 }
 
-func (g *gate) sent(c Call) (probe bool) {
+func (g *gate) sent(f *flight, c Call) {
 	if g.widening.IsZero() {
 		g.widening = c.Sent
 	}
-	if g.window > 0 && c.Sent.Sub(g.widening) >= scoutPatience {
+	if c.Sent.Sub(g.widening) >= scoutPatience {
 		g.window = 0
 	}
-	if g.streak > 0 {
-		g.probes++
-	}
+	g.probing = g.streak > 0
 	g.until = limit.Sooner(g.until, c.Sent) // a hold that is probed is no longer believed
-	return g.streak > 0
+	g.excuses = min(g.excuses+1, loneSpare*loneEvery+int32(min(f.pending.Calls(), 1<<20)))
 }
 
-// admitted returns the spell that c ends, if it ends one.
-func (g *gate) admitted(c Call) (s spell, over bool) {
-	g.admissions++
+// reopen ends a spell of refusals.
+func (g *gate) reopen(now time.Time) {
+	g.streak, g.probing, g.window, g.widening = 0, false, 1, now
+}
+
+func (g *gate) admit() {
 	switch {
-	case g.streak > 0 && c.Seq > g.episode:
-		s, over = spell{g.shut, int(g.probes), g.refusals == 1 && g.later >= strayAfter}, true
-		g.streak, g.refusals, g.window, g.widening = 0, 0, 1, c.Sent
 	case g.streak > 0:
-		if c.Seq > g.first {
-			g.later++
-		}
-		return s, false
-	case g.admissions == 1 && g.episode == 0:
-		g.window = openingWindow - windowGrowth
+	case !g.admitted && g.episode == 0:
+		g.window = openingWindow
+	case g.window > 0:
+		g.window = min(g.window+windowGrowth, 1<<30)
 	}
-	g.run = min(g.run+1, loneAfter)
-	if g.window > 0 {
-		g.window += windowGrowth
-	}
-	return s, over
+	g.admitted = true
 }
 
 // covers reports whether a refusal of c belongs to a spell already begun.
 func (g *gate) covers(c Call) bool { return g.streak > 0 || c.Seq <= g.episode }
 
-func (g *gate) lone() bool { return g.run >= loneAfter }
+// excuse reports whether a bare refusal of c is a lone one. The very next call
+// after a refused one is not: that is how an exhausted limit looks.
+func (g *gate) excuse(f *flight, c Call) bool {
+	next := c.Seq == f.last && g.refused == f.beforeLast
+	if g.refused = c.Seq; next || !g.admitted || g.excuses < loneEvery {
+		return false
+	}
+	g.excuses -= loneEvery
+	return true
+}
 
-// excuse records a refusal that does not stop the queue.
-func (g *gate) excuse() { g.run = 0 }
-
-func (g *gate) refused(f *flight, c Call, now time.Time, a Answer, backoff func(int) time.Duration) {
-	g.run = 0
-	g.refusals++
+// hold shuts the gate after the refusal of c.
+func (g *gate) hold(f *flight, c Call, now time.Time, a *Answer, backoff func(int) time.Duration) {
 	wait := a.Wait
 	// Calls that were already in flight are one episode with the first.
 	if c.Seq > g.episode {
 		if g.streak == 0 {
-			g.since, g.first, g.later, g.refusals = now, c.Seq, 0, 1
+			g.since, g.refusals = now, 0
+			g.exposed = int32(min(f.last-c.Seq, uint64(f.pending.Calls()), 1<<20)) + 1
 		}
+		g.lasting = g.streak > 0
 		g.streak++
-		g.episode, g.probes = f.last, 0
-		g.shut = c.Sent.Add(a.AtLeast)
+		g.episode, g.probing, g.excuses = f.last, false, 0
+		g.shut, g.refusalRTT = c.Sent.Add(a.AtLeast), now.Sub(c.Sent)
 		if wait == 0 {
 			wait = backoff(int(g.streak))
 		}
 	}
+	g.refusals = min(g.refusals+1, g.exposed)
 	g.until = limit.Later(g.until, now.Add(wait))
 }

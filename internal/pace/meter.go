@@ -35,8 +35,9 @@ const (
 // was spent (echo.go), or that others draw on it (crowd.go).
 type meter struct {
 	name, unit string
-	limit      int64 // as stated; 0 if not
-	top        int64 // the most that it has been seen to hold
+	limit      int64         // as stated; 0 if not
+	longest    time.Duration // of the waits to its reset
+	top        int64         // the most that it has been seen to hold
 
 	current reading
 	left    float64   // current.remaining, brought forward to at
@@ -120,8 +121,8 @@ func (m *meter) next(w *Wait, f *flight, now time.Time, cost limit.Cost, spread 
 	case m.flow.known && m.crowd.present(f):
 		m.nextInCrowd(w, f, need)
 	case credit >= need:
-	case m.left >= need && f.pending.Calls() == 0:
-		// Less than a call is ours, but some call must find out.
+	case f.pending.Calls() == 0 && m.left >= max(need, m.crowd.rivals(f)*need):
+		// Less than a call is ours, but enough is left to make it worth asking.
 	default:
 		m.nextInWindow(w, f, need)
 	}
@@ -132,17 +133,17 @@ func (m *meter) next(w *Wait, f *flight, now time.Time, cost limit.Cost, spread 
 
 // nextInWindow is next for a window that has no credit.
 func (m *meter) nextInWindow(w *Wait, f *flight, need float64) {
-	early, sure := m.echo.due(m, f, need)
-	trial := m.flow.trialDue(m, f)
+	echo := m.echo.due(m, f, need)
+	due := limit.Sooner(echo, m.flow.trialDue(m, f))
 	switch {
-	case sure:
-		w.pace(early, Quota)
+	case m.echo.sure() && !echo.Equal(m.reset):
+		w.pace(echo, Quota)
 	case !m.scouted.IsZero():
 		w.ease(m.scouted.Add(max(scoutPatience, 2*f.minRTT)), Scout)
-	case m.left < need && !m.current.reset.IsZero() && !m.flow.hinted:
-		w.hold(limit.Sooner(early, trial), Quota)
+	case m.left < need && !m.current.reset.IsZero():
+		w.hold(due, Quota)
 	default:
-		w.pace(limit.Sooner(early, trial), Quota)
+		w.pace(due, Quota)
 	}
 }
 
@@ -160,7 +161,7 @@ func (m *meter) spreadPace(f *flight, now time.Time, spread float64) float64 {
 		if !m.flow.known && (horizon > spreadWithin || m.echo.sure()) {
 			return 0
 		}
-		reserve = m.crowd.reserve(f, m.size())
+		reserve = defaultSpread * m.size()
 	}
 	if credit > reserve*share {
 		return 0
@@ -182,7 +183,7 @@ func (m *meter) pace(f *flight, now time.Time, spread float64) float64 {
 	case m.predicts(f) && m.credit(f, now) < 1+m.flow.margin(m, f):
 		return m.flow.rate
 	case m.flow.known && m.crowd.present(f):
-		return m.crowd.paceAt(m, 1)
+		return m.crowd.paceAt(m, f, 1)
 	}
 	return 0
 }
@@ -192,16 +193,22 @@ func (m *meter) sent(f *flight, c Call) {
 	m.left, m.at = m.level(f, c.Sent), limit.Later(m.at, c.Sent)
 	short := m.credit(f, c.Sent) < need
 	m.flow.waited = short || m.credit(f, c.Sent) < need+1+m.flow.margin(m, f)
-	m.echo.sent(m, c, need, short)
+	early := short && !m.asked && !m.flow.known && c.Sent.Before(m.reset)
+	echoed := (early || short && m.echo.sure()) && !c.Sent.Before(m.echo.due(m, f, need))
+	if echoed {
+		m.echo.early = c.Seq
+	}
+	m.echo.sent(m, c, need)
 	m.asked = false
+	m.crowd.throttled = m.flow.known && m.crowd.present(f) && m.crowd.paceAt(m, f, need) > 0
 	switch {
-	case m.flow.known:
-	case short && !m.scouted.IsZero():
+	case m.flow.known, echoed && m.echo.sure():
+	case short && !m.scouted.IsZero() && !m.echo.sure():
 		// The scout is slow rather than refused: expect what the last reset brought.
 		m.left, m.scouted = max(m.left, m.yield), c.Sent
 	case m.scouted.IsZero() && (short && m.left-m.pending(f) < need || !c.Sent.Before(m.reset) && !m.reset.IsZero()):
 		m.scouted = c.Sent
-		m.flow.trying = short && !c.Sent.Before(m.flow.trialDue(m, f)) && c.Sent.Before(m.reset) && !m.echo.expects(m, f, c, need)
+		m.flow.trying = early && !echoed
 	}
 }
 
@@ -217,28 +224,31 @@ func (m *meter) read(f *flight, c Call, now time.Time, a *Answer, r *dialect.Rea
 		m.answered += int64(need)
 		m.trusted = true
 	}
+	if !r.Reset.IsZero() {
+		m.longest = max(m.longest, r.Reset.Sub(now), r.Grain)
+	}
 	m.top, m.misses, m.news = max(m.top, r.Remaining), 0, true
 
 	next := reading{r.Remaining, c.Sent, f.last, time.Time{}, r.Reset, r.Grain, r.Window}
 	if !r.Reset.IsZero() {
-		// A grain for the rounding, and one for the Date that it may be reckoned from.
-		next.sure = r.Reset.Add(-2*r.Grain - now.Sub(c.Sent))
+		// A grain for the rounding, and half for the Date it may be reckoned from.
+		next.sure = r.Reset.Add(-r.Grain*3/2 - now.Sub(c.Sent))
 	}
 	spentOut := a.Verdict == Refused && float64(r.Remaining) < need
 	fresh := first || c.Seq > m.current.seen
 	independent := !first && c.Seq > m.mark.seen
 	scout := !m.scouted.IsZero() && !c.Sent.Before(m.scouted) || fresh && !m.scouted.IsZero()
 
-	m.echo.read(m, now, r, need)
+	echoed := m.echo.answered(c, spentOut)
+	if first || independent {
+		m.echo.read(m, f, &next, now)
+	}
 	if first {
 		m.flow.hint(m, r, now)
 	}
-	if spentOut && (independent || first) {
-		m.mistaken(f, first, scout)
+	if spentOut && (independent || first) && !echoed {
+		m.mistaken(f, c, first, scout)
 	} else if independent && a.Verdict == Admitted {
-		if m.echo.relied && scout {
-			m.echo.proofs = min(m.echo.proofs+1, echoProofs)
-		}
 		m.crowd.compare(m, f, &next, now, need)
 		m.flow.compare(m, f, &next, now, need, scout)
 	}
@@ -271,16 +281,16 @@ func (m *meter) resize(r *dialect.Reading) {
 }
 
 // mistaken learns from a refusal that the meter should have foreseen.
-func (m *meter) mistaken(f *flight, first, scout bool) {
+func (m *meter) mistaken(f *flight, c Call, first, scout bool) {
 	switch {
 	case first:
-		m.crowd.notice() // someone else has spent it
+		if f.beforeLast == 0 && f.last == c.Seq {
+			m.crowd.notice() // it is our only call, so someone else has spent it
+		}
 	case m.flow.known:
 		m.flow.refused(m, f)
 	case m.flow.trying:
-		m.flow.trying, m.flow.ruledOut = false, true
-	case m.echo.relied:
-		m.echo.refused()
+		m.flow.failTrial()
 	case !scout:
 		m.crowd.notice()
 	}

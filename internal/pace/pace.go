@@ -48,7 +48,7 @@ type Answer struct {
 	// For a refusal:
 	Wait    time.Duration // that the server asked for, with jitter; 0 if none
 	AtLeast time.Duration // the part of Wait that cannot be due to rounding
-	Repeat  bool          // this request was refused before, while others got through
+	Repeat  bool          // the request seems to be refused for itself, whatever the pace
 }
 
 // Cause is what sets a wait.
@@ -63,11 +63,11 @@ const (
 	Learned       // a limit inferred from refusals
 )
 
-// A Wait says when a call may go. Each time is at least the one before it.
+// A Wait says when a call may go.
 type Wait struct {
 	Held  time.Time // the server is known to take nothing sooner
 	Paced time.Time // a sooner call would probably be refused
-	Eased time.Time // a courtesy, which a call short of time may skip
+	Eased time.Time // Paced, or later out of a courtesy that a call may skip
 	Cause Cause
 }
 
@@ -90,20 +90,22 @@ func (w *Wait) ease(t time.Time, c Cause) {
 // A Pacer holds what is known of one quota. The zero Pacer knows nothing.
 type Pacer struct {
 	flight
-	gate   gate
-	search search
-	meters []meter
+	gate    gate
+	search  search
+	meters  []meter
+	history History
 }
 
 // flight is the traffic on a quota, as the learners need to see it.
 type flight struct {
-	pending limit.Tally // sent and not answered
-	last    uint64      // Seq of the latest call sent
-	sent    time.Time   // and when
-	heard   time.Time   // when the latest answer came
-	rtt     time.Duration
-	minRTT  time.Duration
-	members int32 // clients known to share the quota; 0 if there is no telling
+	pending    limit.Tally // sent and not answered
+	last       uint64      // Seq of the latest call sent
+	sent       time.Time   // and when
+	beforeLast uint64
+	heard      time.Time // when the latest answer came
+	rtt        time.Duration
+	minRTT     time.Duration
+	members    int32 // clients known to share the quota; 0 if there is no telling
 }
 
 // rttWeight smooths the round trip over about this many calls, as TCP does.
@@ -124,7 +126,7 @@ func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wai
 	if scout {
 		p.gate.open(&w, &p.flight)
 	}
-	p.gate.next(&w, &p.flight)
+	p.gate.next(&w, &p.flight, o.Refusals && p.search.pacedBefore())
 	if o.Refusals {
 		w.pace(p.search.next, Learned)
 	}
@@ -133,8 +135,13 @@ func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wai
 			p.meters[i].next(&w, &p.flight, now, cost, o.Spread)
 		}
 	}
-	if w.Paced.After(now) && now.Sub(limit.Later(p.heard, p.sent)) >= o.Belief {
-		return Wait{}
+	if w.Eased.After(now) {
+		// Held stays as stated until then, since that is what a call would face.
+		doubt := limit.Later(p.heard, p.sent).Add(min(o.Belief, limit.Forever))
+		if !doubt.After(now) {
+			return Wait{}
+		}
+		w.Paced, w.Eased = limit.Sooner(w.Paced, doubt), limit.Sooner(w.Eased, doubt)
 	}
 	return w
 }
@@ -152,17 +159,25 @@ func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
 	for i := range p.meters {
 		p.meters[i].sent(&p.flight, c)
 	}
-	probe = p.gate.sent(c)
-	p.search.sent(&p.flight, c, slot, probe)
+	if p.gate.probing {
+		p.recovered(c.Sent) // the probe would have been refused by now
+	}
+	p.gate.sent(&p.flight, c)
+	if p.gate.probing {
+		p.search.probed(c.Sent, p.gate.spell)
+	}
+	p.search.sent(&p.flight, c, slot)
 	p.pending.Add(c.Cost)
-	p.last, p.sent = c.Seq, c.Sent
-	return probe
+	p.beforeLast, p.last, p.sent = p.last, c.Seq, c.Sent
+	return p.gate.probing
 }
 
 // Adopt records a call that was sent before it was known to draw on this quota.
-func (p *Pacer) Adopt(c Call) {
+// So may any other have been, up to the one whose Seq is latest.
+func (p *Pacer) Adopt(c Call, latest uint64) {
 	p.pending.Add(c.Cost)
-	p.last, p.sent = max(p.last, c.Seq), limit.Later(p.sent, c.Sent)
+	p.search.count(c)
+	p.last, p.sent = latest, limit.Later(p.sent, c.Sent)
 }
 
 // Answered records the end of a call. For a refusal it reports whether the
@@ -178,32 +193,42 @@ func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff fu
 
 	switch a.Verdict {
 	case Admitted:
-		if spell, over := p.gate.admitted(c); over {
-			p.search.recovered(spell, c)
+		if p.Probing() && c.Seq > p.gate.episode {
+			p.recovered(now)
 		}
+		p.history.Admitted++
+		p.gate.admit()
 		p.search.admitted()
 	case Refused:
-		p.search.refused()
-		held = p.refused(c, now, a, o.Refusals && !explained && !a.Repeat, backoff)
+		p.history.Refused++
+		return p.refused(c, now, &a, o.Refusals && !explained && !a.Repeat, backoff)
+	case Unknown:
+		p.gate.probing = p.gate.probing && c.Seq <= p.gate.episode
 	}
-	return held
+	return false
 }
 
-func (p *Pacer) refused(c Call, now time.Time, a Answer, learn bool, backoff func(int) time.Duration) (held bool) {
-	if a.Wait == 0 && !spent(a.Readings) && !p.gate.covers(c) && (a.Repeat || p.gate.lone()) {
-		if !a.Repeat {
-			p.gate.excuse()
+func (p *Pacer) refused(c Call, now time.Time, a *Answer, learn bool, backoff func(int) time.Duration) (held bool) {
+	p.search.refused()
+	if !p.gate.covers(c) {
+		if a.Wait == 0 && !spent(a.Readings) && (a.Repeat || p.gate.excuse(&p.flight, c)) {
+			if learn {
+				p.search.nearMiss(&p.flight, c)
+			}
+			return false
 		}
 		if learn {
-			p.search.nearMiss(c)
+			p.search.paused(c)
 		}
-		return false
 	}
-	if !p.gate.covers(c) {
-		p.search.paused(c, learn)
-	}
-	p.gate.refused(&p.flight, c, now, a, backoff)
+	p.gate.hold(&p.flight, c, now, a, backoff)
 	return true
+}
+
+// recovered ends a spell of refusals, since the latest call was not refused.
+func (p *Pacer) recovered(now time.Time) {
+	p.search.recovered()
+	p.gate.reopen(now)
 }
 
 func spent(readings []dialect.Reading) bool {
@@ -247,8 +272,11 @@ func (p *Pacer) Refusing() time.Duration {
 	return p.heard.Sub(p.gate.since)
 }
 
-// Admissions counts the calls that got through, modulo 2^32.
-func (p *Pacer) Admissions() uint32 { return p.gate.admissions }
+// History counts the answers so far, modulo 2^32.
+type History struct{ Admitted, Refused uint32 }
+
+// History returns the quota's counts.
+func (p *Pacer) History() History { return p.history }
 
 // RoundTrip returns how long a call usually takes.
 func (p *Pacer) RoundTrip() time.Duration { return p.rtt }

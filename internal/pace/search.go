@@ -12,26 +12,33 @@ const (
 	// the jitter of a network, and is the price of not being refused.
 	headroom = 0.04
 
+	// maxCut is the most that the headroom grows to. It doubles whenever a pace
+	// fails before any of it has been won back, and so was well over the limit.
+	maxCut = 0.32
+
 	// minPatience is the fewest admissions over which the headroom is won back,
 	// so a steady limit costs about one refusal in this many calls. Beyond it
 	// the pace grows with the cube, and soon finds a limit that was lifted.
 	minPatience = 100
 
 	// pauseWorth stretches that patience to this many times the calls that the
-	// last pause cost, so that pauses take a small share of the time.
-	pauseWorth = 15
+	// last pause cost, so that pauses take a small share of the time. It is
+	// bounded by runWorth times the calls that the estimate rests on.
+	pauseWorth = 30
+	runWorth   = 3
+
+	// maxGrowth per admission bounds how far a lifted limit is overshot.
+	maxGrowth = 0.015
 
 	// climb is the growth per admission from a pace that is known to be safe
 	// up to one that may be: it doubles in ten calls.
 	climb = 0.07
 
-	// A pace that fails within shortRun admissions was well over the limit,
-	// and the next is at most shortRunCut of it.
-	shortRun    = 20
-	shortRunCut = 0.85
+	// fairSample is how many calls it takes for a share of them to mean something.
+	fairSample = 8
 
-	// idleGaps is how many usual gaps make a lull, which says nothing of the limit.
-	idleGaps = 20
+	// lullGaps is how many usual gaps make a lull, which says nothing of the limit.
+	lullGaps = 20
 
 	// unlimited is the pace, in calls a second, past which none is kept.
 	unlimited = 1e6
@@ -44,21 +51,40 @@ type search struct {
 	next time.Time // when the next call may go
 
 	settled  float64 // the pace that the climb leads to, and growth starts from
+	cut      float64 // how far that is below the pace that failed
 	patience float64 // admissions over which to win back the headroom
 	grown    float64 // admissions since the pace settled
+	trimmed  uint64  // calls up to this Seq were sent before the last trim
 	binding  bool    // the pace, not the demand, timed the last call
 
-	began   time.Time // when the current run of calls did
-	run     float64   // calls in it that were not refused
-	stopped time.Time // when a refusal ended it; zero if none that can be learned from
+	began time.Time // when the current run of calls did
+	calls float64   // in it, less those refused
+	ended *run      // the run before a spell of refusals, while that lasts
 }
 
-func (s *search) sent(f *flight, c Call, slot time.Time, probe bool) {
-	lull := c.Sent.Sub(limit.Later(limit.Later(f.sent, f.heard), s.next)).Seconds()
-	if s.began.IsZero() || !probe && f.pending.Calls() == 0 && lull > max(1, idleGaps*f.sent.Sub(s.began).Seconds()/max(1, s.run)) {
-		s.began, s.run = c.Sent, 0
+// A run is the calls from one spell of refusals to the next.
+type run struct {
+	began, stopped time.Time
+	calls          float64
+	pace           float64 // at its end
+	paced          bool    // by the search, rather than by demand or a rate
+	cut, patience  float64 // for the next, before the pause is counted
+}
+
+// count adds a call to the current run.
+func (s *search) count(c Call) {
+	if s.began.IsZero() {
+		s.began = c.Sent
 	}
-	s.run++
+	s.calls++
+}
+
+func (s *search) sent(f *flight, c Call, slot time.Time) {
+	lull := c.Sent.Sub(limit.Later(limit.Later(f.sent, f.heard), s.next)).Seconds()
+	if f.pending.Calls() == 0 && lull > 1 && lull*max(1, s.calls) > lullGaps*f.sent.Sub(s.began).Seconds() {
+		s.began, s.calls = c.Sent, 0
+	}
+	s.count(c)
 	if s.pace > 0 {
 		gap := float64(c.Cost.Of(limit.Requests)) / s.pace
 		s.binding = slot.Sub(s.next).Seconds() <= gap
@@ -73,61 +99,85 @@ func (s *search) admitted() {
 		s.pace = min(s.pace*(1+climb), s.settled)
 	default:
 		s.grown++
-		s.pace = s.settled * math.Exp(headroom*math.Pow(s.grown/s.patience, 3))
+		x := s.grown / s.patience
+		s.pace *= 1 + min(3*headroom*x*x/s.patience, maxGrowth)
 	}
 	if s.pace > unlimited {
 		s.pace, s.next = 0, time.Time{}
 	}
 }
 
-func (s *search) refused() { s.run = max(0, s.run-1) }
-
-// tried returns the pace at which the run went until at.
-func (s *search) tried(at time.Time) float64 {
-	average := max(1, s.run) / at.Sub(s.began).Seconds()
-	if s.pace > 0 && (s.binding || s.pace < average) {
-		return s.pace
+func (s *search) refused() {
+	s.calls = max(0, s.calls-1)
+	if s.ended != nil {
+		s.ended.calls = max(0, s.ended.calls-1)
 	}
-	return average
 }
 
-// nearMiss trims the pace after a lone refusal.
-func (s *search) nearMiss(c Call) {
-	if pace := s.tried(c.Sent) * (1 - headroom); pace < unlimited {
-		s.pace, s.settled, s.grown, s.patience = pace, pace, 0, minPatience
+// until describes the current run as if it stopped at a refusal.
+func (s *search) until(stopped time.Time) run {
+	r := run{began: s.began, stopped: stopped, calls: s.calls, cut: headroom, patience: max(minPatience, s.patience/2)}
+	r.pace = min(max(1, s.calls)/max(0, stopped.Sub(s.began).Seconds()), unlimited)
+	if s.pace > 0 && (s.binding || s.pace < r.pace) {
+		r.pace, r.paced = s.pace, true
+		if s.grown < s.patience/3 {
+			r.cut = min(2*s.cut, maxCut)
+		}
 	}
+	return r
+}
+
+// nearMiss trims the pace after a lone refusal, once for all calls in flight.
+func (s *search) nearMiss(f *flight, c Call) {
+	if c.Seq > s.trimmed {
+		r := s.until(c.Sent)
+		s.settle(r.pace, r.pace*(1-headroom), headroom, r.patience)
+		s.trimmed = f.last
+	}
+}
+
+func (s *search) settle(safe, settled, cut, patience float64) {
+	s.pace, s.settled, s.cut, s.patience, s.grown = min(safe, settled), settled, cut, patience, 0
 }
 
 // paused ends the run with the refusal of c.
-func (s *search) paused(c Call, learn bool) {
-	if s.stopped = (time.Time{}); learn {
-		s.stopped = c.Sent
-	}
+func (s *search) paused(c Call) {
+	r := s.until(c.Sent)
+	s.ended = &r
 }
 
-// recovered sets the pace after a spell of refusals, which probe has ended.
+// probed starts a new run with a probe, on the assumption that it is admitted.
 //
-// The run's calls, over its time and the pause's, estimate the limit. The pause
-// may have been longer than it had to be, so that is only the safe pace to
+// The last run's calls, over its time and the pause's, estimate the limit. The
+// pause may have been longer than it had to be, so that is only the safe pace to
 // resume at; the one to climb to counts just the part that was surely needed.
-func (s *search) recovered(sp spell, probe Call) {
-	if !s.stopped.IsZero() && !sp.stray {
-		running := s.stopped.Sub(s.began).Seconds()
-		calls := max(1, s.run-float64(sp.probes))
-		tried := s.tried(s.stopped)
-		if s.pace > 0 {
-			calls = max(calls, tried*running)
-		}
-		safe := calls / probe.Sent.Sub(s.began).Seconds()
-		hoped := min(tried, calls/sp.shut.Sub(s.began).Seconds())
-		if s.pace > 0 && calls < shortRun {
-			hoped = min(hoped, max(safe, tried*shortRunCut))
-		}
-		s.settled, s.grown = min(hoped*(1-headroom), unlimited), 0
-		s.pace = min(safe, s.settled)
-		lost := s.settled * probe.Sent.Sub(s.stopped).Seconds()
-		s.patience = max(minPatience, min(pauseWorth*lost, 3*calls))
-		s.next = probe.Sent.Add(limit.Seconds(1 / s.pace))
+func (s *search) probed(now time.Time, sp spell) {
+	s.began, s.calls = now, 0
+	r := s.ended
+	if r == nil || sp.stray() && !r.paced {
+		return
 	}
-	s.began, s.run, s.stopped = probe.Sent, float64(sp.probes), time.Time{}
+	calls := max(1, r.calls)
+	r.calls++ // since refused takes off the probe, should it fail
+	safe := calls / now.Sub(r.began).Seconds()
+	if r.paced {
+		// It may have been growing: judge the pace that failed, not the average.
+		calls = max(calls, r.pace*r.stopped.Sub(r.began).Seconds())
+		safe = calls / now.Sub(r.began).Seconds()
+	}
+	hoped := min(r.pace, calls/max(0, sp.shut.Sub(r.began).Seconds()))
+	if sp.exposed >= fairSample && calls >= fairSample {
+		// The share admitted among the calls then in flight shows the limit at
+		// work, unless none was: a window admits nothing, whatever its rate.
+		admitted := 1 - float64(sp.refusals)/float64(sp.exposed)
+		hoped = min(hoped, max(r.pace*admitted, math.Sqrt(safe*hoped)))
+	}
+	settled := min(hoped*(1-headroom), max(safe*(1-headroom), r.pace*(1-r.cut)))
+	lost := settled * now.Sub(r.stopped).Seconds()
+	s.settle(safe, settled, r.cut, max(r.patience, min(pauseWorth*lost, runWorth*calls)))
 }
+
+// pacedBefore reports whether there was a learned pace when the spell began.
+func (s *search) pacedBefore() bool { return s.pace > 0 && (s.ended == nil || s.ended.paced) }
+
+func (s *search) recovered() { s.ended = nil }

@@ -57,8 +57,16 @@ func roundTrip(base http.RoundTripper, req *http.Request, timeout time.Duration,
 	}
 	returned := false
 	defer func() {
-		if !returned && req.Body != nil {
-			req.Body.Close() // base panicked, and will not close it
+		if returned {
+			return
+		}
+		// base has panicked.
+		if req.Body != nil {
+			req.Body.Close()
+		}
+		if timer != nil {
+			timer.Stop()
+			cancel(nil)
 		}
 	}()
 	resp, err := base.RoundTrip(req)

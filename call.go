@@ -16,6 +16,7 @@ type call struct {
 	transport *Transport
 	req       *http.Request
 	hostName  string
+	bucket    string // as the server names it, once known
 	host      *host
 	claim
 	noRetry bool
@@ -95,6 +96,7 @@ func (c *call) awaitTurn() error {
 	w, err := c.enter()
 	if w != nil {
 		err = c.wait(w)
+		c.bucket = w.path.bucketName()
 		c.noteWait(time.Since(w.arrived), w.reason)
 	}
 	if c.settings.fleet.store != nil {
@@ -143,7 +145,7 @@ func (c *call) wait(w *waiter) error {
 				continue
 			}
 			// The call now belongs to another host's queue.
-			c.seq = 0
+			c.seq, c.moved = 0, true
 			moved, err := c.enter()
 			if moved == nil {
 				return err
@@ -169,8 +171,8 @@ func (c *call) finish() (*http.Response, error) {
 		return nil, c.err
 	}
 	c.resp = nil
-	if c.attempts > 1 || c.waited > 0 || c.cost != nil || c.turn.weighted {
-		attachReceipt(resp, &receipt{stats: Stats{c.attempts, c.waited}, turn: c.turn})
+	if weighted := c.cost != nil || c.policy.weighted; weighted || c.attempts > 1 || c.waited > 0 {
+		attachReceipt(resp, &receipt{Stats{c.attempts, c.waited}, weighted, c.settings.version, c.turn})
 	}
 	return resp, nil
 }

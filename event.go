@@ -178,7 +178,7 @@ func (c *call) emit(kind EventKind, d time.Duration, reason Reason) {
 	}
 	e := Event{
 		Kind:     kind,
-		Quota:    quotaID(c.hostKey, quotaKey{partition: c.partition, route: c.route, bucket: c.turn.bucket}),
+		Quota:    quotaID(c.hostKey, quotaKey{partition: c.partition, route: c.route, bucket: c.bucket}),
 		Method:   c.method,
 		Attempt:  c.attempts,
 		Err:      c.err,

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
@@ -21,6 +22,9 @@ const (
 	// wait. It doubles with each refusal, up to secondaryDoublings times.
 	secondaryWait      = time.Minute
 	secondaryDoublings = 2
+
+	// usualReadings is how many reported quotas fit without an allocation.
+	usualReadings = 4
 )
 
 // class is what a response or an error means for the call.
@@ -37,45 +41,40 @@ const (
 
 // outcome is the meaning of an attempt's result.
 type outcome struct {
-	class   class
-	unsent  bool // provably never left the process
-	at      time.Time
-	signals dialect.Signals
-	// readings backs signals.Readings, which is left nil: a pointer into the
-	// call would move it to the heap.
-	readings [dialect.MaxReadings]dialect.Reading
-	nRead    int
-	resumeAt time.Time // as far as is known, when the queue will move again
-	alone    bool      // the call is to back off by itself
-	hopeless bool      // the server holds the queue for longer than MaxPause
+	class     class
+	unsent    bool // provably never left the process
+	at        time.Time
+	signals   dialect.Signals
+	exhausted bool      // some reported quota has nothing left
+	resumeAt  time.Time // as far as is known, when the queue will move again
+	alone     bool      // the call is to back off by itself
+	hopeless  bool      // the server holds the queue for longer than MaxPause
 }
 
 func (o *outcome) mayHaveRun() bool { return o.class != refused && !o.unsent }
 
 func (o *outcome) holds() bool { return o.class == refused || o.class == unavailable }
 
-func (o *outcome) exhausted() bool {
-	return slices.ContainsFunc(o.readings[:o.nRead], func(r dialect.Reading) bool { return r.Remaining <= 0 })
-}
-
-// readOutcome classifies the attempt, and reads what it says about the quota.
-func (c *call) readOutcome() {
+// readOutcome classifies the attempt, and appends the quotas it reports to buf.
+func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 	o := &c.outcome
-	o.at = time.Now()
+	o.at = c.turn.Sent.Add(time.Since(c.turn.Sent)) // half the cost of Now
 	if c.resp == nil {
 		o.class = failed
 		if c.transient(c.err) {
 			o.class = fault
 		}
-		return
+		return nil
 	}
-	s := dialect.Read(c.resp.Header, c.turn.Sent, o.at, &c.turn.host.clock, o.readings[:0])
-	o.nRead = copy(o.readings[:], s.Readings)
-	o.signals = dialect.Signals{Wait: s.Wait, WaitGrain: s.WaitGrain, Asked: s.Asked, Advice: s.Advice, Bucket: s.Bucket, Scope: s.Scope}
+	s := dialect.Read(c.resp.Header, c.turn.Sent, o.at, &c.turn.host.clock, buf)
+	o.exhausted = slices.ContainsFunc(s.Readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
+	// Field by field, since keeping any pointer in s would move buf to the heap.
+	o.signals = dialect.Signals{Wait: s.Wait, WaitGrain: s.WaitGrain, Asked: s.Asked, Advice: s.Advice, Bucket: strings.Clone(s.Bucket), Scope: s.Scope}
 	o.class = c.classify()
 	if o.holds() && o.signals.Wait == 0 && !c.policy.learning.Headers {
-		o.signals.Wait = o.untilReset() // no meter will see to it
+		o.signals.Wait = untilReset(s.Readings, o.at) // no meter will see to it
 	}
+	return s.Readings
 }
 
 func (c *call) classify() class {
@@ -89,7 +88,7 @@ func (c *call) classify() class {
 	if status < http.StatusBadRequest {
 		return answered
 	}
-	hinted := o.signals.Asked || o.exhausted()
+	hinted := o.signals.Asked || o.exhausted
 	switch {
 	case !hinted && c.secondaryLimit():
 		o.signals.Wait = secondaryWait << min(c.refusals, secondaryDoublings)
@@ -146,11 +145,11 @@ func (c *call) secondaryLimit() (found bool) {
 }
 
 // untilReset returns the wait until every exhausted quota has reset.
-func (o *outcome) untilReset() time.Duration {
+func untilReset(readings []dialect.Reading, now time.Time) time.Duration {
 	var wait time.Duration
-	for _, r := range o.readings[:o.nRead] {
-		if r.Remaining <= 0 && r.Reset.After(o.at) {
-			wait = max(wait, r.Reset.Sub(o.at))
+	for _, r := range readings {
+		if r.Remaining <= 0 && r.Reset.After(now) {
+			wait = max(wait, r.Reset.Sub(now))
 		}
 	}
 	return wait

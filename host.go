@@ -27,8 +27,9 @@ type host struct {
 	seq     uint64 // numbers arrivals and attempts
 	dropped bool   // from the table; a call that finds this looks again
 
-	buckets match.Buckets
-	learned uint32 // counts changes to buckets
+	buckets  match.Buckets
+	learned  uint32   // counts changes to buckets
+	scouting []*quota // provisional ones, whose calls wait for a scout
 
 	lag      time.Duration // how far behind schedule a late timer left the queue
 	laggedAt time.Time
@@ -57,6 +58,7 @@ type claim struct {
 	deadline time.Time
 	write    bool
 	noWait   bool
+	moved    bool // from another queue, by Update
 	ctx      context.Context
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptrace"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -80,23 +81,28 @@ func newKey() string {
 // write by itself when a reused connection dies.
 func resendHeaders() [2]string { return [...]string{"Idempotency-Key", "X-Idempotency-Key"} }
 
-// addTo gives req, a shallow copy, a header of its own with the key in it.
+// addTo gives req, a shallow copy, a header of its own with the key in it,
+// and without a blank one.
 func (k key) addTo(req *http.Request) {
-	if k.add == "" {
+	blank := func(name string) bool { _, ok := req.Header[name]; return ok && headerValue(req.Header, name) == "" }
+	resends := resendHeaders()
+	if k.add == "" && (k.honoured || !slices.ContainsFunc(resends[:], blank)) {
 		return
 	}
 	header := make(http.Header, len(req.Header)+1)
 	maps.Copy(header, req.Header)
 	name := k.header
-	for _, resend := range resendHeaders() {
-		delete(header, resend) // blank, or we would not be adding a key
+	for _, resend := range resends {
+		delete(header, resend) // blank, or it would be the caller's key
 		if name == resend {
 			// The server cannot tell the difference, but net/http can. Its
 			// resend would duplicate an untrusted write, and skip the queue.
 			name = strings.ToLower(name)
 		}
 	}
-	header[name] = []string{k.add}
+	if k.add != "" {
+		header[name] = []string{k.add}
+	}
 	req.Header = header
 }
 

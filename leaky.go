@@ -39,7 +39,7 @@ func (h *host) enter(c *claim, t *turn) (*waiter, error) {
 }
 
 func (h *host) enterLocked(c *claim, t *turn, now time.Time) (*waiter, error) {
-	h.adopt(c.settings, now)
+	h.adopt(h.table.settings.Load(), now)
 	if h.dropped || h.version != c.settings.version {
 		return nil, errStale
 	}
@@ -56,10 +56,10 @@ func (h *host) enterLocked(c *claim, t *turn, now time.Time) (*waiter, error) {
 
 	w := newWaiter(h, c, p, now)
 	h.seat(w, now)
-	if w.state == waiting && c.noWait && w.reason != reasonStore {
+	if w.state == waiting && c.noWait && !h.awaitsStore(w) {
 		h.dismiss(w, &WaitError{RetryAt: h.forecast(w, now), reason: reasonNoWait}, now)
 	}
-	if w.state == waiting && !c.retry && int(w.path.home().waiting) > h.policy.MaxQueue {
+	if w.state == waiting && !c.retry && !c.moved && int(w.path.home().waiting) > h.policy.MaxQueue {
 		h.dismiss(w, ErrQueueFull, now)
 	}
 	if w.state == waiting {
@@ -200,11 +200,14 @@ func (h *host) step(q *quota, now time.Time, todo *worklist) {
 		return
 	}
 
-	hold := h.holdOn(q, &w.claim, now, l.hurried > 0)
+	hold := h.holdOn(q, &w.claim, now, l.hurried > 0 || w.noWait)
 	if hold.blocks(now) {
 		l.recall(todo)
 		w.reason, l.reason = hold.reason, hold.reason
 		l.setTimer(h, q, hold.until, now)
+		if q.provisional() && !slices.Contains(h.scouting, q) {
+			h.scouting = append(slices.DeleteFunc(h.scouting, func(q *quota) bool { return q.line == nil }), q)
+		}
 		h.cull(q, now, todo)
 		return
 	}
@@ -241,7 +244,7 @@ func (h *host) release(w *waiter, now time.Time, todo *worklist) {
 		if q == nil {
 			continue
 		}
-		hold := h.holdOn(q, &w.claim, now, q.line.hurried > 0)
+		hold := h.holdOn(q, &w.claim, now, q.line.hurried > 0 || w.noWait)
 		if hold.blocks(now) {
 			todo.add(q) // it was ready when it sent w up, and will now recall it
 			return
@@ -277,6 +280,16 @@ func (h *host) rebucket(w *waiter, now time.Time, todo *worklist) (moved bool) {
 	p.leaf().join(w)
 	todo.add(p.leaf())
 	return true
+}
+
+// wakeScouting moves on the calls that wait to learn their bucket, which the
+// answer to another route's scout may have told.
+func (h *host) wakeScouting(now time.Time) {
+	scouting := h.scouting
+	h.scouting = nil
+	for _, q := range scouting {
+		h.advance(q, now)
+	}
 }
 
 // setTimer has the line moved on at due, or stops its timer if that is not ahead.

@@ -30,6 +30,7 @@ type line struct {
 	backlog limit.Tally
 	lowest  int       // no call has a lower priority
 	soonest time.Time // no call must be sent before this; zero if none has a deadline
+	culled  time.Time // the hold for which the lines below were last culled
 	probers int       // calls with probes > 0
 	hurried int       // calls that have no more time for courtesies
 }
@@ -68,6 +69,23 @@ func (l *line) noteDeadline(w *waiter) {
 	if !w.latest.IsZero() && (l.soonest.IsZero() || w.latest.Before(l.soonest)) {
 		l.soonest = w.latest
 	}
+}
+
+// doomsSome reports whether a hold until then may outlast a call's deadline.
+func (l *line) doomsSome(until time.Time) bool {
+	return !l.soonest.IsZero() && !until.Before(l.soonest)
+}
+
+// below returns the narrower lines that have sent a call up to l, and those
+// that have sent one up to them.
+func (l *line) below() []*line {
+	var lines []*line
+	for _, w := range l.waiters {
+		if child := w.path.below(l.level); child != nil {
+			lines = append(append(lines, child.line), child.line.below()...)
+		}
+	}
+	return lines
 }
 
 // ahead returns the calls that are sure to go before a newcomer of rank r, or

@@ -32,14 +32,20 @@ func (h *host) affords(c *claim, p *path) bool {
 // earliest returns a time before which c is sure not to go, behind the calls in
 // ahead, and whether the server is holding it for longer than calls sit out.
 func (h *host) earliest(c *claim, p *path, ahead *limit.Tally, now time.Time) (at time.Time, hopeless bool) {
-	at = now
+	start := now // of the calls ahead, which a pause holds as well
+	for _, q := range p {
+		if q != nil && ahead != nil {
+			start = limit.Later(start, q.pacer.PausedUntil(&h.policy.learning))
+		}
+	}
+	at = limit.Later(now, p.home().share.due(c.cost, now))
 	for _, q := range p {
 		if q == nil {
 			continue
 		}
 		held := q.heldUntil(c.cost, h.policy, now)
 		hopeless = hopeless || h.hopeless(q, held, now)
-		at = limit.Later(at, limit.Later(held, h.ratesDue(q, c.cost, ahead, now)))
+		at = limit.Later(at, limit.Later(held, h.ratesDue(q, c.cost, ahead, start)))
 	}
 	return at, hopeless
 }
@@ -47,20 +53,15 @@ func (h *host) earliest(c *claim, p *path, ahead *limit.Tally, now time.Time) (a
 // ratesDue returns the time before which the configured rates let no call of
 // this cost go on q.
 func (h *host) ratesDue(q *quota, cost limit.Cost, ahead *limit.Tally, now time.Time) time.Time {
-	due := q.rates.Due(now, ahead, cost)
-	if s := q.share; s != nil && h.onLease() {
-		if ahead == nil {
-			due = time.Time{} // the store has the last word on the very next call
-		}
-		if s.calls == 0 || s.covers(cost, now) {
-			due = limit.Later(due, s.next)
-		}
+	if ahead == nil && h.onLease() {
+		return time.Time{} // the store has the last word on the very next call
 	}
-	return due
+	return q.rates.Due(now, ahead, cost)
 }
 
 func (h *host) hopeless(q *quota, held, now time.Time) bool {
-	return held.After(now) && (held.Sub(now) > h.policy.MaxPause || q.pacer.Refusing() >= h.policy.MaxPause)
+	most := h.policy.MaxPause
+	return held.After(now) && (held.Sub(now)-mostJitter(most) > most || q.pacer.Refusing() >= most)
 }
 
 // obstacle returns why w would wait in vain, or nil.
@@ -100,16 +101,29 @@ func (h *host) forecast(w *waiter, now time.Time) time.Time {
 	return at
 }
 
-// cull turns away the calls in q's line that the hold on it dooms. A narrower
-// line then sends up its next call, which is judged in its turn.
+// cullStep is by how much a hold must grow for the lines below to be culled again.
+const cullStep = 100 * time.Millisecond
+
+// cull turns away the calls that the hold on q dooms: those in its line, and
+// when the server has just begun to hold it, those behind them in narrower ones.
 func (h *host) cull(q *quota, now time.Time, todo *worklist) {
 	l, head := q.line, q.line.head()
 	held := q.heldUntil(head.cost, h.policy, now)
-	certain := limit.Later(held, h.ratesDue(q, head.cost, nil, now))
-	late := !l.soonest.IsZero() && !certain.Before(l.soonest)
-	if !late && !head.noWait && !h.hopeless(q, held, now) && h.affords(&head.claim, &head.path) {
-		return
+	if held.After(now) && held.Sub(l.culled) > cullStep && l.level > bucketLevel {
+		l.culled = held
+		for _, below := range l.below() {
+			if below.doomsSome(held) {
+				h.cullLine(below, now, todo)
+			}
+		}
 	}
+	certain := limit.Later(held, limit.Later(h.ratesDue(q, head.cost, nil, now), q.share.due(head.cost, now)))
+	if l.doomsSome(certain) || head.noWait || h.hopeless(q, held, now) || !h.affords(&head.claim, &head.path) {
+		h.cullLine(l, now, todo)
+	}
+}
+
+func (h *host) cullLine(l *line, now time.Time, todo *worklist) {
 	l.soonest = time.Time{}
 	for _, w := range slices.Clone(l.waiters) {
 		if err := h.obstacle(w, now); err != nil && w.settings.version == h.version {

@@ -3,6 +3,7 @@ package polite
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
 	"time"
 
 	"github.com/polite/polite/internal/limit"
@@ -46,12 +47,30 @@ func (p *path) above(l level) *quota {
 	return nil
 }
 
+// below returns the next quota narrower than l, or nil.
+func (p *path) below(l level) *quota {
+	for _, q := range slices.Backward(p[:l]) {
+		if q != nil {
+			return q
+		}
+	}
+	return nil
+}
+
 // home returns the narrowest quota that will outlast the call.
 func (p *path) home() *quota {
 	if q := p.leaf(); !q.provisional() {
 		return q
 	}
 	return p.above(bucketLevel)
+}
+
+// bucketName returns the name of the path's bucket, if it has a known one.
+func (p *path) bucketName() string {
+	if q := p[bucketLevel]; q != nil && !q.provisional() {
+		return q.key.bucket
+	}
+	return ""
 }
 
 // A quota is the state of one limit-bearing thing. Its host's lock guards it.

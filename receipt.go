@@ -28,9 +28,11 @@ func StatsOf(resp *http.Response) Stats {
 // true figure is known. The configured rates in that unit get back what
 // [WithCost] overstated, or are charged what it left out. Quotas that the server
 // reports need no correction. Settling again replaces the earlier figure.
+//
+// It does nothing for a call that had neither a cost nor a rate with a Unit.
 func SettleCost(resp *http.Response, unit string, n int) {
 	r := receiptOf(resp)
-	if r == nil {
+	if r == nil || !r.weighted {
 		return
 	}
 	unit = unitName(unit)
@@ -39,12 +41,16 @@ func SettleCost(resp *http.Response, unit string, n int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := time.Now()
+	extra := cost - t.Cost.Of(unit)
+	if extra < 0 && r.version != h.version {
+		return // today's rates may never have been charged for it
+	}
 	for _, q := range t.path {
 		if q != nil {
-			q.rates.Settle(t.Sent, now, unit, cost-t.Cost.Of(unit))
+			q.rates.Settle(t.Sent, now, unit, extra)
 		}
 	}
-	h.settleShared(&t.path, unit, cost-t.Cost.Of(unit))
+	h.settleSent(&t.path, t.Sent, unit, extra)
 	t.Cost = t.Cost.With(unit, cost)
 	h.advancePath(&t.path, now)
 }
@@ -52,8 +58,10 @@ func SettleCost(resp *http.Response, unit string, n int) {
 // A receipt rides on the context of a response's request. A call that went at
 // once and has no cost to settle gets none, which spares the usual path.
 type receipt struct {
-	stats Stats
-	turn  turn
+	stats    Stats
+	weighted bool
+	version  uint64 // of the settings that the turn was charged under
+	turn     turn
 }
 
 // receiptKey holds the response, since a caller may reuse its request's context.

@@ -138,8 +138,10 @@ func backoffDelay(n int) time.Duration {
 // withJitter lengthens a server's wait by up to a tenth.
 func withJitter(wait time.Duration) time.Duration {
 	wait = min(wait, limit.Forever)
-	return wait + rand.N(min(wait/10, maxWaitJitter)+1)
+	return wait + rand.N(mostJitter(wait)+1)
 }
+
+func mostJitter(wait time.Duration) time.Duration { return min(wait/10, maxWaitJitter) }
 
 // transient reports whether an error from the base might not happen again.
 func (c *call) transient(err error) bool {

@@ -13,7 +13,7 @@ type QuotaID struct {
 	Group     string // Policy.Group
 	Partition string // a hash of the Policy.Partition value
 	Route     string // a pattern from Policy.Routes
-	Bucket    string // the server's own name for it
+	Bucket    string // the server's name for it; per resource, with "#" and a hash added
 	Total     bool   // the quota of Policy.TotalRates, which spans all partitions
 }
 

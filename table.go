@@ -22,8 +22,9 @@ const (
 // A table holds the hosts. Looking one up takes no lock. Since there is no
 // goroutine to forget idle quotas, calls take turns at it.
 type table struct {
-	hosts  sync.Map // string to *host
-	quotas atomic.Int64
+	settings atomic.Pointer[settings]
+	hosts    sync.Map // string to *host
+	quotas   atomic.Int64
 
 	sweeping  sync.Mutex
 	nextSweep atomic.Int64 // in Unix nanoseconds

@@ -4,7 +4,8 @@ import (
 	"errors"
 	"net/http"
 	"sync"
-	"sync/atomic"
+
+	"github.com/polite/polite/internal/dialect"
 )
 
 // Transport is an [http.RoundTripper] that paces calls to each host, waits out
@@ -14,7 +15,6 @@ import (
 // for concurrent use, and should be shared: it can only pace the calls that it
 // sees. It runs no goroutine while idle and needs no closing.
 type Transport struct {
-	settings atomic.Pointer[settings]
 	updating sync.Mutex
 	hosts    table
 }
@@ -29,7 +29,7 @@ func New(cfg Config) (*Transport, error) {
 		return nil, err
 	}
 	t := new(Transport)
-	t.settings.Store(s)
+	t.hosts.settings.Store(s)
 	return t, nil
 }
 
@@ -74,8 +74,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if err := c.send(); err != nil {
 			return c.giveUp(reasonBody, err)
 		}
-		c.readOutcome()
-		c.tellQuota()
+		readings := c.readOutcome(make([]dialect.Reading, 0, usualReadings))
+		c.tellQuota(readings)
 		if !c.wantsRetry() {
 			return c.finish()
 		}
@@ -86,8 +86,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // Update replaces the settings, except for cfg.Base and cfg.Store, which it
-// ignores. Waiting calls keep their order and follow the new settings; what has
-// been spent and learned is kept. After an error nothing has changed.
+// ignores. Waiting calls follow the new settings, in the same order unless
+// those move them to another quota, and what has been spent and learned is
+// kept. After an error nothing has changed.
 func (t *Transport) Update(cfg Config) error {
 	t.updating.Lock()
 	defer t.updating.Unlock()
@@ -101,7 +102,7 @@ func (t *Transport) Update(cfg Config) error {
 		return err
 	}
 	s.version, s.fleet.member = old.version+1, old.fleet.member
-	t.settings.Store(s)
+	t.hosts.settings.Store(s)
 	for h := range t.hosts.all() {
 		h.update(s)
 	}
@@ -117,13 +118,13 @@ func (t *Transport) CloseIdleConnections() {
 
 // current returns the settings, which a zero Transport makes on first use.
 func (t *Transport) current() (*settings, error) {
-	if s := t.settings.Load(); s != nil {
+	if s := t.hosts.settings.Load(); s != nil {
 		return s, nil
 	}
 	s, err := newSettings(Config{})
 	if err != nil {
 		return nil, err
 	}
-	t.settings.CompareAndSwap(nil, s)
-	return t.settings.Load(), nil
+	t.hosts.settings.CompareAndSwap(nil, s)
+	return t.hosts.settings.Load(), nil
 }

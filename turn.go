@@ -15,10 +15,7 @@ type turn struct {
 	open  bool // the quotas are yet to hear how it went
 	probe bool
 
-	// Known once it has been answered:
-	bucket    string // as the server named it
-	weighted  bool   // the true cost may be settled later
-	roundTrip time.Duration
+	roundTrip time.Duration // the quota's usual one, known once it is answered
 }
 
 // grant charges c to its pinned path and fills in its turn.
@@ -43,10 +40,10 @@ func (h *host) grant(c *claim, p *path, due, now time.Time, t *turn) {
 }
 
 // tellQuota passes the attempt's outcome to its quotas, and ends its turn.
-func (c *call) tellQuota() {
+func (c *call) tellQuota(readings []dialect.Reading) {
 	t, o := &c.turn, &c.outcome
 	counted := c.policy.MaxInFlight != noCap && hasBody(c.resp)
-	told := c.report(counted)
+	told := c.report(readings, counted)
 	if counted {
 		h, p := t.host, t.path
 		afterBody(c.resp, func() { h.land(&p) })
@@ -62,11 +59,12 @@ func (c *call) tellQuota() {
 
 // report is tellQuota's part under the lock. With bodyOpen, the call stays in
 // flight until land. It returns the quotas that it told.
-func (c *call) report(bodyOpen bool) path {
+func (c *call) report(readings []dialect.Reading, bodyOpen bool) path {
 	t, o, h := &c.turn, &c.outcome, c.turn.host
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	t.open = false
+	learned := h.learned
 
 	// The response speaks of the bucket it names, or else of the narrowest
 	// quota that the user has set apart.
@@ -74,7 +72,7 @@ func (c *call) report(bodyOpen bool) path {
 	subject := told.above(bucketLevel)
 	if h.policy.learning.Headers && c.resp != nil && (o.signals.Bucket != "" || h.learned > 0 && o.class == answered) {
 		if bucket := h.learnBucket(&c.claim, o.signals.Bucket, o.at); bucket != nil {
-			subject, t.bucket = bucket, o.signals.Bucket
+			subject, c.bucket = bucket, bucket.key.bucket
 			if guessed := told[bucketLevel]; guessed != bucket {
 				if guessed != nil {
 					guessed.pacer.Answered(t.Call, o.at, pace.Answer{}, &h.policy.learning, nil)
@@ -90,15 +88,17 @@ func (c *call) report(bodyOpen bool) path {
 	}
 	for _, q := range told {
 		if q != nil {
-			c.answer(q, subject, refuser)
+			c.answer(q, subject, refuser, readings)
 		}
 	}
 
 	now := o.at
 	t.roundTrip = told[partitionLevel].pacer.RoundTrip()
-	t.weighted = h.policy.weighted
 	if !bodyOpen {
 		h.landLocked(&t.path)
+	}
+	if h.scouting != nil && h.learned != learned {
+		h.wakeScouting(time.Now())
 	}
 	var todo worklist
 	todo.addPath(&t.path)
@@ -119,18 +119,18 @@ func (o *outcome) refuser(p *path, subject *quota) *quota {
 	switch {
 	case o.signals.Scope == dialect.ScopeGlobal:
 		return p[partitionLevel]
-	case subject.key.level == bucketLevel && o.signals.Scope != dialect.ScopeBucket && !o.exhausted():
+	case subject.key.level == bucketLevel && o.signals.Scope != dialect.ScopeBucket && !o.exhausted:
 		return p[partitionLevel]
 	}
 	return subject
 }
 
 // answer tells q what the outcome means for it.
-func (c *call) answer(q, subject, refuser *quota) {
+func (c *call) answer(q, subject, refuser *quota, readings []dialect.Reading) {
 	o := &c.outcome
 	var a pace.Answer
 	if q == subject {
-		a.Readings = o.readings[:o.nRead]
+		a.Readings = readings
 	}
 	switch {
 	case q == refuser:

@@ -53,7 +53,6 @@ func newWaiter(h *host, c *claim, p path, now time.Time) *waiter {
 		done:    c.ctx.Done(),
 		arrived: now,
 		latest:  c.latest(p[partitionLevel].pacer.RoundTrip()),
-		hurried: c.noWait,
 	}
 }
 

@@ -36,8 +36,8 @@ type sighting struct {
 // Find returns the bucket of a route, or "" if it is unknown.
 //
 // A route that was learned has its own answer. For any other, the longest
-// known prefix decides, provided that it is not the root, that three of its
-// children were seen, and that everything beneath it named one bucket.
+// prefix of which three children were seen decides, provided that it is not the
+// root, and that everything beneath it named one bucket.
 func (b *Buckets) Find(method, path string) string {
 	if b.cur == nil {
 		return ""
@@ -49,10 +49,9 @@ func (b *Buckets) Find(method, path string) string {
 	var ends [maxDepth]int
 	for _, end := range slices.Backward(prefixEnds(&ends, path)) {
 		if s, ok := b.get(b.prefixKey(salt, path[:end])); ok {
-			if s.distinct < quorum {
-				return ""
+			if s.distinct == quorum || s.bucket == "" {
+				return s.bucket
 			}
-			return s.bucket
 		}
 	}
 	return ""

@@ -47,7 +47,7 @@ func TestBucketsInferFromThreeChildren(t *testing.T) {
 	assert.Empty(t, b.Find(get, "/repos/x/y"))
 	learn(&b, "core", "/repos/c/1")
 	assert.Equal(t, "core", b.Find(get, "/repos/x/y"))
-	assert.Empty(t, b.Find(get, "/repos/a/3"), "the longest known prefix decides")
+	assert.Equal(t, "core", b.Find(get, "/repos/a/3"), "an undecided prefix leaves it to a shorter one")
 	assert.False(t, b.Learn(get, "/repos/x/y", "core"), "as inferred")
 
 	assert.True(t, b.Learn(get, "/repos/d/1/scan", "scanning"))

@@ -74,20 +74,23 @@ func (g *gate) next(w *Wait, f *flight, paced bool) {
 		w.pace(f.sent.Add(2*g.refusalRTT), Scout)
 	case g.probing:
 		w.pace(f.sent.Add(max(scoutPatience, 2*g.refusalRTT)), Scout)
-	case g.window > 0 && !paced && f.pending.Calls() >= int(g.window):
+	case !paced && g.narrow(f):
 		w.ease(g.widening.Add(scoutPatience), Scout)
 	}
 }
+
+func (g *gate) narrow(f *flight) bool { return g.window > 0 && f.pending.Calls() >= int(g.window) }
 
 func (g *gate) sent(f *flight, c Call) {
 	if g.widening.IsZero() {
 		g.widening = c.Sent
 	}
-	if c.Sent.Sub(g.widening) >= scoutPatience {
+	if g.window > 0 && c.Sent.Sub(g.widening) >= scoutPatience {
 		g.window = 0
 	}
-	g.probing = g.streak > 0
-	g.until = limit.Sooner(g.until, c.Sent) // a hold that is probed is no longer believed
+	if g.probing = g.streak > 0; g.probing {
+		g.until = limit.Sooner(g.until, c.Sent) // a hold that is probed is no longer believed
+	}
 	g.excuses = min(g.excuses+1, loneSpare*loneEvery+int32(min(f.pending.Calls(), 1<<20)))
 }
 

@@ -123,11 +123,14 @@ func (f *flight) timed(rtt time.Duration) {
 // never answered is approached with one call first.
 func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wait {
 	var w Wait
+	if p.calm() && (!scout || p.gate.admitted) {
+		return w
+	}
 	if scout {
 		p.gate.open(&w, &p.flight)
 	}
 	p.gate.next(&w, &p.flight, o.Refusals && p.search.pacedBefore())
-	if o.Refusals {
+	if o.Refusals && (p.gate.probing || !p.Probing()) { // a probe waits for the hold alone
 		w.pace(p.search.next, Learned)
 	}
 	if o.Headers {
@@ -144,6 +147,12 @@ func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wai
 		w.Paced, w.Eased = limit.Sooner(w.Paced, doubt), limit.Sooner(w.Eased, doubt)
 	}
 	return w
+}
+
+// calm reports whether nothing has ever given cause to hold a call back, which
+// is the usual case and worth a short cut.
+func (p *Pacer) calm() bool {
+	return p.gate.episode == 0 && p.gate.streak == 0 && p.search.pace == 0 && len(p.meters) == 0 && !p.gate.narrow(&p.flight)
 }
 
 // Fits reports whether every reported quota is large enough for cost.
@@ -189,7 +198,7 @@ func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff fu
 		p.timed(now.Sub(c.Sent))
 		p.heard = now
 	}
-	explained := o.Headers && p.read(c, now, a)
+	explained := o.Headers && len(a.Readings)+len(p.meters) > 0 && p.read(c, now, a)
 
 	switch a.Verdict {
 	case Admitted:
@@ -209,7 +218,7 @@ func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff fu
 }
 
 func (p *Pacer) refused(c Call, now time.Time, a *Answer, learn bool, backoff func(int) time.Duration) (held bool) {
-	p.search.refused()
+	p.search.refused(c.Seq > p.gate.episode)
 	if !p.gate.covers(c) {
 		if a.Wait == 0 && !spent(a.Readings) && (a.Repeat || p.gate.excuse(&p.flight, c)) {
 			if learn {

@@ -55,6 +55,7 @@ type search struct {
 	patience float64 // admissions over which to win back the headroom
 	grown    float64 // admissions since the pace settled
 	trimmed  uint64  // calls up to this Seq were sent before the last trim
+	warned   bool    // there has been a spell of refusals
 	binding  bool    // the pace, not the demand, timed the last call
 
 	began time.Time // when the current run of calls did
@@ -80,9 +81,11 @@ func (s *search) count(c Call) {
 }
 
 func (s *search) sent(f *flight, c Call, slot time.Time) {
-	lull := c.Sent.Sub(limit.Later(limit.Later(f.sent, f.heard), s.next)).Seconds()
-	if f.pending.Calls() == 0 && lull > 1 && lull*max(1, s.calls) > lullGaps*f.sent.Sub(s.began).Seconds() {
-		s.began, s.calls = c.Sent, 0
+	if f.pending.Calls() == 0 && c.Sent.Sub(f.heard) > time.Second {
+		lull := c.Sent.Sub(limit.Later(f.heard, s.next)).Seconds()
+		if lull*max(1, s.calls) > lullGaps*f.sent.Sub(s.began).Seconds() {
+			s.began, s.calls = c.Sent, 0
+		}
 	}
 	s.count(c)
 	if s.pace > 0 {
@@ -107,9 +110,9 @@ func (s *search) admitted() {
 	}
 }
 
-func (s *search) refused() {
+func (s *search) refused(probe bool) {
 	s.calls = max(0, s.calls-1)
-	if s.ended != nil {
+	if s.ended != nil && !probe {
 		s.ended.calls = max(0, s.ended.calls-1)
 	}
 }
@@ -142,8 +145,12 @@ func (s *search) settle(safe, settled, cut, patience float64) {
 
 // paused ends the run with the refusal of c.
 func (s *search) paused(c Call) {
-	r := s.until(c.Sent)
-	s.ended = &r
+	// A first refusal after a handful of calls is as likely an outage as a
+	// limit. If it is a limit, it costs little to meet it again.
+	if r := s.until(c.Sent); s.warned || r.calls >= fairSample {
+		s.ended = &r
+	}
+	s.warned = true
 }
 
 // probed starts a new run with a probe, on the assumption that it is admitted.
@@ -154,11 +161,10 @@ func (s *search) paused(c Call) {
 func (s *search) probed(now time.Time, sp spell) {
 	s.began, s.calls = now, 0
 	r := s.ended
-	if r == nil || sp.stray() && !r.paced {
+	if r == nil || r.calls == 0 || sp.stray() && !r.paced {
 		return
 	}
-	calls := max(1, r.calls)
-	r.calls++ // since refused takes off the probe, should it fail
+	calls := r.calls
 	safe := calls / now.Sub(r.began).Seconds()
 	if r.paced {
 		// It may have been growing: judge the pace that failed, not the average.
@@ -173,8 +179,12 @@ func (s *search) probed(now time.Time, sp spell) {
 		hoped = min(hoped, max(r.pace*admitted, math.Sqrt(safe*hoped)))
 	}
 	settled := min(hoped*(1-headroom), max(safe*(1-headroom), r.pace*(1-r.cut)))
-	lost := settled * now.Sub(r.stopped).Seconds()
-	s.settle(safe, settled, r.cut, max(r.patience, min(pauseWorth*lost, runWorth*calls)))
+	patience := r.patience
+	if r.paced { // one pause alone may have been an outage, and is soon put to the test
+		lost := settled * now.Sub(r.stopped).Seconds()
+		patience = max(patience, min(pauseWorth*lost, runWorth*calls))
+	}
+	s.settle(safe, settled, r.cut, patience)
 }
 
 // pacedBefore reports whether there was a learned pace when the spell began.

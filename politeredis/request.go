@@ -1,0 +1,110 @@
+package politeredis
+
+// This file is a LeaseRequest as the script reads it. Times are microseconds, and
+// no list is null, which Lua would not take for an empty one.
+
+import (
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/polite/polite"
+)
+
+type request struct {
+	Member  string         `json:"member"`
+	Serial  int64          `json:"serial"` // the same when the client sends it again
+	Quotas  []quota        `json:"quotas"`
+	Calls   int            `json:"calls"`
+	Cost    map[string]int `json:"cost"`
+	MaxWait int64          `json:"maxWait"`
+	Settled []settlement   `json:"settled"`
+}
+
+type quota struct {
+	Rates    []rate     `json:"rates"`
+	Pause    int64      `json:"pause"`
+	Reported []reported `json:"reported"`
+	Stamp    int64      `json:"stamp"`
+	Members  int        `json:"members"`
+}
+
+type rate struct {
+	ID    string `json:"id"`
+	Kind  string `json:"kind"`
+	Unit  string `json:"unit"`
+	N     int    `json:"n"`
+	Per   int64  `json:"per"`
+	Cap   int    `json:"cap"`
+	Spent int    `json:"spent"`
+}
+
+type reported struct {
+	Name      string `json:"name"`
+	Unit      string `json:"unit"`
+	Limit     int    `json:"limit"`
+	Remaining int    `json:"remaining"`
+	Reset     int64  `json:"reset"`
+}
+
+type settlement struct {
+	Unit   string `json:"unit"`
+	N      int    `json:"n"`
+	Age    int64  `json:"age"`
+	Unsent bool   `json:"unsent"`
+}
+
+func newRequest(req polite.LeaseRequest, serial int64) (request, error) {
+	r := request{
+		Member: req.Member, Serial: serial, Calls: max(0, req.Calls), MaxWait: micros(max(0, req.MaxWait)),
+		Cost: map[string]int{}, Settled: []settlement{},
+	}
+	maps.Copy(r.Cost, req.Cost)
+	for _, s := range req.Settled {
+		r.Settled = append(r.Settled, settlement{s.Unit, s.N, micros(s.Age), s.Unsent})
+	}
+	for _, shared := range req.Quotas {
+		q := quota{Rates: []rate{}, Pause: micros(shared.Pause), Reported: []reported{}, Stamp: shared.Stamp, Members: shared.Members}
+		for i, configured := range shared.Rates {
+			rate, err := newRate(configured)
+			if err != nil {
+				return r, err
+			}
+			if i < len(shared.Spent) {
+				rate.Spent = shared.Spent[i]
+			}
+			q.Rates = append(q.Rates, rate)
+		}
+		for _, w := range shared.Reported {
+			q.Reported = append(q.Reported, reported{w.Name, w.Unit, w.Limit, w.Remaining, micros(w.Reset)})
+		}
+		r.Quotas = append(r.Quotas, q)
+	}
+	return r, nil
+}
+
+// newRate names a rate by all of its fields, so that members whose settings
+// differ never read each other's accounts in their own terms.
+func newRate(r polite.Rate) (rate, error) {
+	out := rate{Unit: r.Unit, N: r.N, Per: micros(r.Per), Cap: r.N}
+	switch r.Window {
+	case 0:
+		out.Kind, out.Cap = "bucket", max(1, r.Burst)
+	case polite.SlidingWindow:
+		out.Kind = "sliding"
+	case polite.FixedWindow:
+		out.Kind = "fixed"
+	}
+	// An account that divides by zero would spoil the record for every member.
+	if out.Kind == "" || r.N <= 0 || r.Per <= 0 {
+		return out, fmt.Errorf("%#v is not a valid rate", r)
+	}
+	out.ID = fmt.Sprintf("%s:%d:%d:%d:%s", out.Kind, out.N, out.Per, out.Cap, out.Unit)
+	return out, nil
+}
+
+// micros rounds up, so that no period or pause comes out shorter.
+func micros(d time.Duration) int64 {
+	const forever = 50 * 365 * 24 * time.Hour // as in the script, whose sums must stay exact
+	return int64((min(d, forever) + time.Microsecond - 1) / time.Microsecond)
+}

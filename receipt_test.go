@@ -1,0 +1,76 @@
+package polite_test
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/polite/polite"
+)
+
+func TestStatsOf(t *testing.T) {
+	underPolicy(t, paced(polite.PerMinute(6)), func(r *rig) {
+		assert.Equal(r, polite.Stats{Attempts: 1}, polite.StatsOf(r.do(r.ctx, "a").resp))
+
+		r.on("b", says(502).after(sec), says(200).after(sec))
+		resp, err := (&http.Client{Transport: r.Transport, Timeout: time.Hour}).Get("https://api.test/b")
+		require.NoError(r, err)
+		resp.Body.Close()
+		assert.Equal(r, polite.Stats{Attempts: 2, Waited: 19 * sec}, polite.StatsOf(resp))
+		assert.Zero(r, polite.StatsOf(nil))
+	})
+}
+
+func TestStatsDoNotCarryOverInAReusedContext(t *testing.T) {
+	underPolicy(t, polite.Policy{}, func(r *rig) {
+		r.on("a", says(502))
+		ctx := r.do(r.ctx, "a").resp.Request.Context()
+		assert.Equal(r, polite.Stats{Attempts: 1}, polite.StatsOf(r.do(ctx, "b").resp))
+	})
+}
+
+func TestSettleCost(t *testing.T) {
+	// A call of 300 waits behind one that was estimated and is settled after 1 s.
+	for name, tc := range map[string]struct {
+		window   polite.Window
+		estimate int
+		settled  []int
+		next     time.Duration
+	}{
+		"not settled":    {0, 600, nil, 30 * sec},
+		"overstated":     {0, 600, []int{400}, 10 * sec},
+		"understated":    {0, 600, []int{900}, time.Minute},
+		"settled again":  {0, 600, []int{900, 400, 400}, 10 * sec},
+		"sliding window": {polite.SlidingWindow, 600, []int{300}, sec},
+		"fixed window":   {polite.FixedWindow, 600, []int{300}, sec},
+		"still too much": {polite.FixedWindow, 600, []int{301}, time.Minute},
+	} {
+		underPolicy(t, paced(tokensPerMinute(600, tc.window)), func(r *rig) {
+			resp := r.do(r.costing(tc.estimate), "a").resp
+			next := r.start(r.costing(300), "b")
+			r.advanceTo(sec)
+			for _, n := range tc.settled {
+				polite.SettleCost(resp, "TOKENS", n)
+			}
+			assert.Equal(r, tc.next, next().at, name)
+		})
+	}
+}
+
+func TestSettleCostWithoutAnEstimate(t *testing.T) {
+	underPolicy(t, paced(tokensPerMinute(600, 0)), func(r *rig) {
+		polite.SettleCost(r.do(r.ctx, "a").resp, "tokens", 600)
+		polite.SettleCost(nil, "tokens", 600)
+		assert.Equal(r, 30*sec, r.do(r.costing(300), "b").at)
+	})
+}
+
+func TestSettleCostInRequests(t *testing.T) {
+	underPolicy(t, paced(polite.PerSecond(1)), func(r *rig) {
+		polite.SettleCost(r.do(polite.WithCost(r.ctx, "", 2), "batch").resp, "", 5)
+		assert.Equal(r, 5*sec, r.do(r.ctx, "b").at)
+	})
+}

@@ -33,7 +33,7 @@ func TestAttemptTimeoutDoesNotCutOffTheBody(t *testing.T) {
 	var attempt context.Context
 	base := baseFunc(func(req *http.Request) (*http.Response, error) {
 		attempt = req.Context()
-		return &http.Response{StatusCode: 200, Body: streamOf("a long download")}, nil
+		return &http.Response{StatusCode: http.StatusOK, Body: streamOf("a long download")}, nil
 	})
 	underConfig(t, polite.Config{Base: base, Default: polite.Policy{AttemptTimeout: sec}}, func(r *rig) {
 		resp, err := r.RoundTrip(r.request(r.ctx, "a", nil))

@@ -145,7 +145,7 @@ func TestWithoutWait(t *testing.T) {
 		now := polite.WithoutWait(r.ctx)
 		r.do(now, "a")
 		r.queue("b")
-		wait := r.unsent(r.do(now, "busy"), 0)
+		wait := r.waitError(r.do(now, "busy"), 0)
 		assert.WithinDuration(r, r.began.Add(2*sec), wait.RetryAt, 0)
 		assert.NotErrorIs(r, wait, context.DeadlineExceeded)
 

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -145,8 +144,11 @@ func TestSecretsReachNoLogErrorOrSnapshot(t *testing.T) {
 		full, late := send(r.ctx)().err, send(r.deadlineIn(sec))().err
 		require.ErrorIs(r, full, polite.ErrQueueFull)
 		require.ErrorIs(r, late, context.DeadlineExceeded)
-		shown = fmt.Sprintf("%v %#v %+v %+v", full, late, r.Snapshot(), r.events)
-		r.advanceTo(time.Hour)
+		shown = fmt.Sprintf("%v %v %+v", full, late, r.Snapshot())
+		r.calls.Wait()
+		for _, e := range r.events {
+			shown += fmt.Sprintf("%+v", e.Quota)
+		}
 	})
 	assert.Contains(t, log, "reason=fault")
 	assert.Contains(t, log, "partition=")

@@ -305,7 +305,13 @@ func (r *rig) afterWait(wait, got time.Duration) {
 }
 
 // unsent checks that a call ended at the given time with a *WaitError.
-func (r *rig) unsent(e ended, at time.Duration) *polite.WaitError {
+func (r *rig) unsent(e ended, at time.Duration) {
+	r.Helper()
+	_ = r.waitError(e, at)
+}
+
+// waitError is unsent for a test that goes on to look at the error.
+func (r *rig) waitError(e ended, at time.Duration) *polite.WaitError {
 	r.Helper()
 	var wait *polite.WaitError
 	require.ErrorAs(r, e.err, &wait)

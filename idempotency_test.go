@@ -220,7 +220,7 @@ func TestGibibyteUploadTakesFlatMemory(t *testing.T) {
 	base := baseFunc(func(req *http.Request) (_ *http.Response, err error) {
 		defer req.Body.Close()
 		sent, err = io.Copy(io.Discard, req.Body)
-		return &http.Response{StatusCode: 200, Body: http.NoBody}, err
+		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, err
 	})
 	underConfig(t, polite.Config{Base: base}, func(r *rig) {
 		var before, after runtime.MemStats

@@ -16,7 +16,7 @@ import (
 func TestWaitPastTheDeadlineEndsAtOnce(t *testing.T) {
 	underPolicy(t, paced(polite.PerSecond(1)), func(r *rig) {
 		r.queue("a", "b", "c")
-		wait := r.unsent(r.do(r.deadlineIn(2500*msec), "late"), 0)
+		wait := r.waitError(r.do(r.deadlineIn(2500*msec), "late"), 0)
 		assert.WithinDuration(r, r.began.Add(3*sec), wait.RetryAt, 0)
 		assert.ErrorIs(r, wait, context.DeadlineExceeded)
 		assert.True(r, wait.Timeout())
@@ -40,9 +40,9 @@ func TestWaitOfUnknownLengthEndsAtTheDeadline(t *testing.T) {
 		r.on("a", says(200).after(time.Minute))
 		r.queue("a")
 		ctx := r.deadlineIn(5 * sec)
-		assert.True(r, r.unsent(r.do(ctx, "late"), 5*sec).Timeout())
+		assert.True(r, r.waitError(r.do(ctx, "late"), 5*sec).Timeout())
 		r.advanceTo(6 * sec)
-		assert.True(r, r.unsent(r.do(ctx, "expired"), 6*sec).Timeout())
+		assert.True(r, r.waitError(r.do(ctx, "expired"), 6*sec).Timeout())
 		r.expect("a@0s")
 	})
 }
@@ -54,7 +54,7 @@ func TestPauseEndsTheWaitingCallsThatItDooms(t *testing.T) {
 				r.on("a", says(429, "Retry-After: 60").after(sec))
 				r.queue("a", "items/patient")
 				doomed := r.start(r.deadlineIn(30*sec), "items/doomed")
-				r.afterWait(61*sec, r.unsent(doomed(), sec).RetryAt.Sub(r.began))
+				r.afterWait(61*sec, r.waitError(doomed(), sec).RetryAt.Sub(r.began))
 				r.expectOrder("a a items/patient")
 			})
 		})
@@ -74,7 +74,7 @@ func TestWriteNeedsARoundTripToSpare(t *testing.T) {
 		r.always("*", says(200).after(2*sec))
 		r.do(r.ctx, "a")
 		// The next slot is 8 s away.
-		assert.True(r, r.unsent(r.do(r.deadlineIn(9*sec), "POST tight"), 2*sec).Timeout())
+		assert.True(r, r.waitError(r.do(r.deadlineIn(9*sec), "POST tight"), 2*sec).Timeout())
 		r.start(r.deadlineIn(9*sec), "GET read")
 		r.start(r.deadlineIn(21*sec), "POST roomy")
 		r.expect("a@0s read@10s roomy@20s")
@@ -93,7 +93,7 @@ func TestHoldLongerThanMaxPauseEndsCallsAtOnce(t *testing.T) {
 				assert.Equal(r, ended{resp: first().resp, code: reply.code, body: "come back later", at: sec}, first())
 
 				for _, e := range []ended{waiting(), r.do(r.ctx, "new")} {
-					wait := r.unsent(e, sec)
+					wait := r.waitError(e, sec)
 					r.afterWait(600*sec, wait.RetryAt.Sub(r.began))
 					assert.NotErrorIs(r, wait, context.DeadlineExceeded)
 					assert.False(r, wait.Timeout())
@@ -139,7 +139,7 @@ func TestNothingButRefusalsForMaxPause(t *testing.T) {
 			r.between(time.Minute, 70*sec, call().at)
 		}
 		assert.Equal(r, 429, calls[0]().code)
-		assert.False(r, r.unsent(calls[19](), r.now()).Timeout())
+		assert.False(r, r.waitError(calls[19](), r.now()).Timeout())
 
 		r.unsent(r.do(r.ctx, "b"), r.now())
 		r.advanceTo(80 * sec)

@@ -204,7 +204,7 @@ func (b *endlessBody) Read(p []byte) (int, error) {
 
 func TestDiscardedResponseIsDrainedWithinLimits(t *testing.T) {
 	retryAfter := func(t *testing.T, body io.ReadCloser) (took time.Duration) {
-		replies := []*http.Response{{StatusCode: 429, Body: body, ContentLength: -1}, {StatusCode: 200, Body: http.NoBody}}
+		replies := []*http.Response{{StatusCode: http.StatusTooManyRequests, Body: body, ContentLength: -1}, {StatusCode: http.StatusOK, Body: http.NoBody}}
 		r := newRig(t, polite.Config{Base: baseFunc(func(*http.Request) (resp *http.Response, _ error) {
 			resp, replies = replies[0], replies[1:]
 			return resp, nil

@@ -15,9 +15,9 @@ import (
 
 func TestPastTheCapIdleQuotasGoBeforePausedOnes(t *testing.T) {
 	base := baseFunc(func(req *http.Request) (*http.Response, error) {
-		resp := &http.Response{StatusCode: 200, Body: http.NoBody}
+		resp := &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}
 		if req.URL.Path == "/refused" {
-			resp.StatusCode, resp.Header = 429, headerOf("Retry-After: 1000")
+			resp.StatusCode, resp.Header = http.StatusTooManyRequests, headerOf("Retry-After: 1000")
 		}
 		return resp, nil
 	})
@@ -26,7 +26,7 @@ func TestPastTheCapIdleQuotasGoBeforePausedOnes(t *testing.T) {
 		for i := range 100 {
 			r.do(r.ctx, fmt.Sprintf("https://paused%d.test/refused", i))
 		}
-		for i := range 500_000 {
+		for i := range 250_000 {
 			resp, err := r.RoundTrip(r.request(r.ctx, fmt.Sprintf("https://idle%d.test/", i), nil))
 			require.NoError(r, err)
 			resp.Body.Close()

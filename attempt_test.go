@@ -63,3 +63,18 @@ func TestFailedGetBodyLeavesTheLastResponse(t *testing.T) {
 		assert.Equal(r, 200, r.do(r.deadlineIn(time.Minute), "b").code)
 	})
 }
+
+func TestBrokenBaseLeavesTheQuotaUsable(t *testing.T) {
+	base := baseFunc(func(req *http.Request) (*http.Response, error) {
+		if req.Method == http.MethodPost {
+			panic("broken")
+		}
+		return nil, nil
+	})
+	underConfig(t, polite.Config{Base: base, Default: polite.Policy{MaxInFlight: 1, AttemptTimeout: sec}}, func(r *rig) {
+		body := streamOf("order")
+		assert.PanicsWithValue(r, "broken", func() { _, _ = r.RoundTrip(r.request(r.ctx, "POST a", body)) })
+		assert.Equal(r, 1, body.closed())
+		assert.ErrorContains(r, r.do(polite.WithoutWait(r.ctx), "b").err, "neither a response nor an error")
+	})
+}

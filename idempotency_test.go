@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httptrace"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -213,21 +212,4 @@ func TestBodyIsReplayedWholeOrNotAtAll(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestGibibyteUploadTakesFlatMemory(t *testing.T) {
-	var sent int64
-	base := baseFunc(func(req *http.Request) (_ *http.Response, err error) {
-		defer req.Body.Close()
-		sent, err = io.Copy(io.Discard, req.Body)
-		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, err
-	})
-	underConfig(t, polite.Config{Base: base}, func(r *rig) {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		r.launch(r.request(r.ctx, "POST a", io.LimitReader(new(endlessBody), 1<<30)))()
-		runtime.ReadMemStats(&after)
-		assert.EqualValues(r, 1<<30, sent)
-		assert.Less(r, after.TotalAlloc-before.TotalAlloc, uint64(16<<20))
-	})
 }

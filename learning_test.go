@@ -59,6 +59,15 @@ func TestLearningModes(t *testing.T) {
 	assert.Less(t, learned, unlearned/2)
 }
 
+func TestRefusalHoldsUntilTheResetInEveryMode(t *testing.T) {
+	for _, learning := range []polite.LearnMode{polite.LearnAll, polite.LearnHeaders, polite.LearnOff} {
+		underPolicy(t, polite.Policy{Learning: learning}, func(r *rig) {
+			r.on("a", says(403, "RateLimit: limit=9, remaining=0, reset=40"))
+			r.afterWait(40*sec, r.do(r.ctx, "a").at)
+		})
+	}
+}
+
 func TestSpread(t *testing.T) {
 	api := politetest.Config{Limit: 100, Window: 10 * time.Minute, Dialect: politetest.IETFDraft7}
 	_, took := bulkJob(t, api, polite.Policy{})

@@ -49,18 +49,34 @@ func TestBadPolicyNamesItsHostAndField(t *testing.T) {
 
 func TestBadHostsNameTheCause(t *testing.T) {
 	for cause, hosts := range map[string]map[string]polite.Policy{
-		"Hosts":           {"": {}},
-		"api.*.test":      {"api.*.test": {}},
-		"port":            {"api.test:http": {}},
-		"path":            {"https://api.test/v1/SECRET": {}},
-		"api.test":        {"api.test": {}, "API.test": {}},
-		`"b.test"].Rates`: {"a.test": {Group: "g"}, "b.test": {Group: "g", Rates: []polite.Rate{polite.PerSecond(1)}}},
+		"Hosts":      {"": {}},
+		"api.*.test": {"api.*.test": {}},
+		"port":       {"api.test:http": {}},
+		"path":       {"https://api.test/v1/SECRET": {}},
+		"api.test":   {"api.test": {}, "API.test": {}},
 	} {
 		_, err := polite.New(polite.Config{Hosts: hosts})
 		if assert.ErrorContains(t, err, cause) {
 			assert.NotContains(t, err.Error(), "SECRET")
 		}
 	}
+}
+
+func TestGroupMustAgreeOnWhatGovernsItsQuota(t *testing.T) {
+	group := func(p polite.Policy) error {
+		p.Group = "g"
+		_, err := polite.New(polite.Config{Hosts: map[string]polite.Policy{"a.test": {Group: "g"}, "b.test": p}})
+		return err
+	}
+	rates := []polite.Rate{polite.PerSecond(1)}
+	for field, p := range map[string]polite.Policy{
+		"Rates": {Rates: rates}, "TotalRates": {TotalRates: rates}, "Routes": {Routes: map[string][]polite.Rate{"/a": nil}},
+		"Partition": perUser(polite.Policy{}), "MaxInFlight": {MaxInFlight: 1}, "MaxQueue": {MaxQueue: 1},
+		"MaxPause": {MaxPause: sec}, "Learning": {Learning: polite.LearnOff}, "Spread": {Spread: 1},
+	} {
+		assert.ErrorContains(t, group(p), `Hosts["b.test"].`+field)
+	}
+	assert.NoError(t, group(polite.Policy{Keys: polite.KeysTrusted, MaxAttempts: 2}))
 }
 
 func TestMostSpecificHostWins(t *testing.T) {

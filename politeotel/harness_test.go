@@ -125,8 +125,9 @@ func reply(status int, header ...string) *http.Response {
 	return resp
 }
 
-func always(status int, header ...string) api {
-	return func(*http.Request) (*http.Response, error) { return reply(status, header...), nil }
+// admitting answers every call with 200.
+func admitting(header ...string) api {
+	return func(*http.Request) (*http.Response, error) { return reply(http.StatusOK, header...), nil }
 }
 
 // script answers one call after another with the given responses.

@@ -48,6 +48,17 @@ func TestRefusalAndRetry(t *testing.T) {
 	})
 }
 
+func TestWaitNamesItsBucket(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		github := politetest.New(politetest.Config{Limit: 1, Window: time.Minute, Dialect: politetest.GitHub})
+		r := newRig(t, 0).start(github, polite.Policy{})
+		r.get(apiURL)
+		r.get(apiURL)
+		assert.Contains(t, r.scrape("polite_wait_duration_seconds_count"),
+			`http_request_method="GET",polite_quota_bucket="core",polite_reason="quota",`+server)
+	})
+}
+
 func TestCountsAgreeWithTheServer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const calls = 60
@@ -71,7 +82,7 @@ func TestCountsAgreeWithTheServer(t *testing.T) {
 
 func TestGiveUpIsCountedAfterItsContextHasEnded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, 0).start(always(200), polite.Policy{Rates: []polite.Rate{polite.PerMinute(1)}})
+		r := newRig(t, 0).start(admitting(), polite.Policy{Rates: []polite.Rate{polite.PerMinute(1)}})
 		r.get(apiURL)
 
 		hurried, stop := context.WithTimeout(t.Context(), time.Second)
@@ -114,7 +125,7 @@ func TestInstruments(t *testing.T) {
 	recorder, err := politeotel.New(politeotel.Config{})
 	require.NoError(t, err)
 	transport, err := polite.New(polite.Config{
-		Base:    always(200, "RateLimit", "limit=10, remaining=9, reset=600"),
+		Base:    admitting("RateLimit", "limit=10, remaining=9, reset=600"),
 		Default: polite.Policy{Rates: []polite.Rate{polite.PerSecond(1)}},
 	})
 	require.NoError(t, err)

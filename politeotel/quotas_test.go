@@ -1,7 +1,6 @@
 package politeotel_test
 
 import (
-	"net/http"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -45,7 +44,7 @@ func TestCallsAddUpOverQuotas(t *testing.T) {
 
 func TestPaceSaysWhy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, 0).start(always(200), polite.Policy{
+		r := newRig(t, 0).start(admitting(), polite.Policy{
 			Routes:     map[string][]polite.Rate{"GET /items": {polite.PerMinute(30)}},
 			TotalRates: []polite.Rate{polite.PerSecond(50)},
 		})
@@ -84,7 +83,7 @@ func TestPartitionsShowTheWorstOff(t *testing.T) {
 
 func TestGaugesEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, 0).start(always(http.StatusOK), polite.Policy{})
+		r := newRig(t, 0).start(admitting(), polite.Policy{})
 		r.get(apiURL)
 		require.Len(t, r.scrape("polite_request_active"), 1)
 		time.Sleep(time.Hour)

@@ -22,24 +22,35 @@ func (c *call) send() error {
 	c.outcome = outcome{}
 
 	ctx := c.ctx
+	once := c.write && !c.key.honoured
+	var cancel context.CancelCauseFunc
+	if once || c.policy.AttemptTimeout > 0 {
+		ctx, cancel = context.WithCancelCause(ctx)
+	}
 	var conns *connTrace
 	if c.write {
-		ctx, conns = traceConns(ctx)
-	}
-	var cancel context.CancelCauseFunc
-	if c.policy.AttemptTimeout > 0 {
-		ctx, cancel = context.WithCancelCause(ctx)
+		conns = new(connTrace)
+		if once {
+			conns.stop, conns.hasBody = cancel, body != nil && body != http.NoBody
+		}
+		ctx = conns.attach(ctx)
 	}
 	req := c.req
 	if c.write || cancel != nil || c.key.add != "" || req.Body != nil && req.Body != http.NoBody {
 		req = req.WithContext(ctx)
 		req.Body = body
 		c.key.addTo(req)
+		if once {
+			req.GetBody = nil // so that net/http says why it would resend, and leaves it to us
+		}
 	}
 
 	c.resp, c.err = roundTrip(c.settings.base, req, c.policy.AttemptTimeout, cancel)
 	if conns != nil {
-		c.outcome.unsent = c.err != nil && conns.neverConnected()
+		if c.err != nil && conns.stopped.Load() {
+			c.err = errResend // rather than the cancellation that did it
+		}
+		c.outcome.unsent = c.err != nil && conns.unsent(c.err)
 		c.doubtful = c.doubtful || conns.resent()
 	}
 	if cancel != nil {
@@ -52,7 +63,7 @@ func (c *call) send() error {
 // error. If cancel is not nil, it is called should base take longer than timeout.
 func roundTrip(base http.RoundTripper, req *http.Request, timeout time.Duration, cancel context.CancelCauseFunc) (*http.Response, error) {
 	var timer *time.Timer
-	if cancel != nil {
+	if timeout > 0 {
 		timer = time.AfterFunc(timeout, func() { cancel(attemptTimeout{}) })
 	}
 	returned := false

@@ -172,7 +172,7 @@ func (c *call) finish() (*http.Response, error) {
 	}
 	c.resp = nil
 	if weighted := c.cost != nil || c.policy.weighted; weighted || c.attempts > 1 || c.waited > 0 {
-		attachReceipt(resp, &receipt{Stats{c.attempts, c.waited}, weighted, c.settings.version, c.turn})
+		attachReceipt(resp, &receipt{Stats{c.attempts, c.waited}, weighted, c.turn})
 	}
 	return resp, nil
 }

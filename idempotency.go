@@ -3,8 +3,10 @@ package polite
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"slices"
@@ -37,10 +39,11 @@ func keyFor(req *http.Request, p *policy, chosen string) key {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
 		return key{}
 	}
-	for _, name := range [...]string{p.KeyHeader, "Idempotency-Key", "X-Idempotency-Key"} {
-		if headerValue(req.Header, name) != "" {
-			return key{honoured: true}
-		}
+	// Once the user has named the header, a key under another name is one that
+	// an SDK added and this server does not read.
+	if headerValue(req.Header, p.KeyHeader) != "" ||
+		p.KeyHeader == defaultKeyHeader && headerValue(req.Header, "X-Idempotency-Key") != "" {
+		return key{honoured: true}
 	}
 	if chosen != "" {
 		return key{p.KeyHeader, chosen, true}
@@ -77,31 +80,27 @@ func newKey() string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
 }
 
-// resendHeaders are the map keys whose mere presence makes net/http resend a
-// write by itself when a reused connection dies.
-func resendHeaders() [2]string { return [...]string{"Idempotency-Key", "X-Idempotency-Key"} }
-
-// addTo gives req, a shallow copy, a header of its own with the key in it,
-// and without a blank one.
+// addTo gives req, a shallow copy, a header of its own with the key in it.
+//
+// Under two names, the mere presence of a key makes net/http resend a write when
+// a reused connection dies. That would duplicate an untrusted write, and skip
+// the queue, so those go in lower case: the same to a server, but not to net/http.
 func (k key) addTo(req *http.Request) {
-	blank := func(name string) bool { _, ok := req.Header[name]; return ok && headerValue(req.Header, name) == "" }
-	resends := resendHeaders()
-	if k.add == "" && (k.honoured || !slices.ContainsFunc(resends[:], blank)) {
+	resent := [...]string{"Idempotency-Key", "X-Idempotency-Key"}
+	present := func(name string) bool { _, ok := req.Header[name]; return ok }
+	if k.add == "" && (k.honoured || !slices.ContainsFunc(resent[:], present)) {
 		return
 	}
 	header := make(http.Header, len(req.Header)+1)
 	maps.Copy(header, req.Header)
-	name := k.header
-	for _, resend := range resends {
-		delete(header, resend) // blank, or it would be the caller's key
-		if name == resend {
-			// The server cannot tell the difference, but net/http can. Its
-			// resend would duplicate an untrusted write, and skip the queue.
-			name = strings.ToLower(name)
-		}
-	}
 	if k.add != "" {
-		header[name] = []string{k.add}
+		header[k.header] = []string{k.add}
+	}
+	for _, name := range resent {
+		if values := header[name]; len(values) > 0 && values[0] != "" {
+			header[strings.ToLower(name)] = values
+		}
+		delete(header, name)
 	}
 	req.Header = header
 }
@@ -121,20 +120,57 @@ func (c *call) keyInUse() bool {
 // connTrace finds out whether a request can have left the process. Its error
 // cannot tell: a failed dial may belong to net/http's own resend.
 type connTrace struct {
-	asked atomic.Bool
-	got   atomic.Int32
+	// stop, if not nil, ends a resend that could execute the request twice.
+	stop    context.CancelCauseFunc
+	hasBody bool
+
+	asked   atomic.Bool
+	got     atomic.Int32
+	first   atomic.Pointer[net.Conn]
+	framed  atomic.Bool // its headers went out over HTTP/2
+	stopped atomic.Bool
 }
 
-func traceConns(ctx context.Context) (context.Context, *connTrace) {
-	t := new(connTrace)
-	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(string) { t.asked.Store(true) },
-		GotConn: func(httptrace.GotConnInfo) { t.got.Add(1) },
-	}), t
+var errResend = errors.New("polite: the server reset or gave up the HTTP/2 stream")
+
+func (t *connTrace) attach(ctx context.Context) context.Context {
+	trace := &httptrace.ClientTrace{GetConn: func(string) { t.asked.Store(true) }, GotConn: t.gotConn}
+	if t.stop != nil {
+		trace.WroteHeaderField = func(name string, _ []string) {
+			if name == ":method" {
+				t.framed.Store(true)
+			}
+		}
+	}
+	return httptrace.WithClientTrace(ctx, trace)
 }
 
-// neverConnected is false for a base that reports nothing, which proves nothing.
-func (t *connTrace) neverConnected() bool { return t.asked.Load() && t.got.Load() == 0 }
+// gotConn stops net/http from resending after RST_STREAM(PROTOCOL_ERROR), which
+// a proxy can send once the write has run. That always takes another connection,
+// whereas REFUSED_STREAM keeps the one it has. Nor may it reuse a body, which
+// it has closed.
+func (t *connTrace) gotConn(info httptrace.GotConnInfo) {
+	t.first.CompareAndSwap(nil, &info.Conn)
+	if t.got.Add(1) > 1 && t.stop != nil && (t.hasBody || t.framed.Load() && *t.first.Load() != info.Conn) {
+		t.stopped.Store(true)
+		t.stop(errResend)
+	}
+}
+
+// unsent reports whether the request that ended in err cannot have been
+// executed. It is false for a base that reports nothing, which proves nothing.
+// net/http gives the HTTP/2 cases as text only; should that change, a write
+// fails that could have been repeated.
+func (t *connTrace) unsent(err error) bool {
+	says := func(text string) bool { return strings.Contains(err.Error(), text) }
+	switch {
+	case t.got.Load() == 0:
+		return t.asked.Load()
+	case t.stopped.Load() || says("cannot rewind body"):
+		return t.stop != nil && !t.framed.Load()
+	}
+	return t.got.Load() == 1 && says("cannot retry err [") && (says("graceful shutdown GOAWAY]") || says("; REFUSED_STREAM;"))
+}
 
 // resent reports whether net/http sent the request more than once.
 func (t *connTrace) resent() bool { return t.got.Load() > 1 }

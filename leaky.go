@@ -32,9 +32,15 @@ var errStale = errors.New("polite: settings changed")
 func (h *host) enter(c *claim, t *turn) (*waiter, error) {
 	h.mu.Lock()
 	now := time.Now()
+	if h.table.untidy(now) {
+		// Before the turn rather than after, or turns would bunch up behind it.
+		h.mu.Unlock()
+		h.table.tidy(now)
+		h.mu.Lock()
+		now = time.Now()
+	}
 	w, err := h.enterLocked(c, t, now)
 	h.mu.Unlock()
-	h.table.tidy(now)
 	return w, err
 }
 

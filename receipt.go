@@ -29,7 +29,8 @@ func StatsOf(resp *http.Response) Stats {
 // [WithCost] overstated, or are charged what it left out. Quotas that the server
 // reports need no correction. Settling again replaces the earlier figure.
 //
-// It does nothing for a call that had neither a cost nor a rate with a Unit.
+// It does nothing for a call that had neither a cost nor a rate with a Unit, and
+// gives nothing back once the settings have been updated.
 func SettleCost(resp *http.Response, unit string, n int) {
 	r := receiptOf(resp)
 	if r == nil || !r.weighted {
@@ -42,7 +43,7 @@ func SettleCost(resp *http.Response, unit string, n int) {
 	defer h.mu.Unlock()
 	now := time.Now()
 	extra := cost - t.Cost.Of(unit)
-	if extra < 0 && r.version != h.version {
+	if extra < 0 && t.version != h.version {
 		return // today's rates may never have been charged for it
 	}
 	for _, q := range t.path {
@@ -60,7 +61,6 @@ func SettleCost(resp *http.Response, unit string, n int) {
 type receipt struct {
 	stats    Stats
 	weighted bool
-	version  uint64 // of the settings that the turn was charged under
 	turn     turn
 }
 

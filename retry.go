@@ -24,7 +24,7 @@ const (
 
 	// maxWaitJitter bounds what is added to a server's wait. It is enough to
 	// set processes apart, and any more is quota gone unused.
-	maxWaitJitter = 250 * time.Millisecond
+	maxWaitJitter = 50 * time.Millisecond
 )
 
 // wantsRetry reports whether another attempt could end better.

@@ -17,6 +17,10 @@ const (
 	// back to keptQuotas, so that the work is spread over many new ones.
 	maxQuotas  = 200_000
 	keptQuotas = maxQuotas * 3 / 4
+
+	// overrun is how many more may come while one call sweeps, before the others
+	// have to wait for it.
+	overrun = maxQuotas / 20
 )
 
 // A table holds the hosts. Looking one up takes no lock. Since there is no
@@ -79,22 +83,23 @@ func (q *quota) expired(p *policy, now time.Time) bool {
 	return q.users == 0 && now.Sub(q.used) >= idleAfter && q.worth(p, now) == worthless
 }
 
-// tidy forgets quotas if it is time to, or if there are too many. No host's
-// lock may be held.
+// untidy reports whether it is time to forget quotas, or there are too many.
+func (t *table) untidy(now time.Time) bool {
+	return now.UnixNano() >= t.nextSweep.Load() || t.overfull()
+}
+
+// tidy forgets quotas. No host's lock may be held.
 func (t *table) tidy(now time.Time) {
-	if !t.overfull() && now.UnixNano() < t.nextSweep.Load() {
-		return
-	}
-	if t.overfull() {
-		t.sweeping.Lock() // new quotas must not outrun the sweep
+	if t.quotas.Load() > maxQuotas+overrun+t.inUse.Load() {
+		t.sweeping.Lock()
 	} else if !t.sweeping.TryLock() {
 		return
 	}
 	defer t.sweeping.Unlock()
-	overfull := t.overfull()
-	if !overfull && now.UnixNano() < t.nextSweep.Load() {
+	if !t.untidy(now) {
 		return
 	}
+	overfull := t.overfull()
 	t.nextSweep.Store(now.Add(idleAfter / 2).UnixNano())
 	t.sweep(worthless, now)
 	for w := recent; overfull && w < inUse && t.quotas.Load() > keptQuotas; w++ {
@@ -110,14 +115,18 @@ func (t *table) overfull() bool { return t.quotas.Load() > maxQuotas+t.inUse.Loa
 // sweep forgets the quotas worth no more than most; unless they are worthless,
 // only until there is room.
 func (t *table) sweep(most worth, now time.Time) {
+	roomy := func() bool { return most > worthless && t.quotas.Load() <= keptQuotas }
 	for h := range t.all() {
+		if roomy() {
+			return
+		}
 		h.mu.Lock()
 		before := len(h.others)
 		for q := range h.quotas() {
-			if most > worthless && t.quotas.Load() <= keptQuotas {
+			if roomy() {
 				break
 			}
-			if q.worth(h.policy, now) <= most {
+			if q.expired(h.policy, now) || most > worthless && q.worth(h.policy, now) <= most {
 				h.forget(q)
 			}
 		}

@@ -10,10 +10,11 @@ import (
 // A turn is leave to send one attempt, charged to every quota of its path.
 type turn struct {
 	pace.Call
-	host  *host
-	path  path
-	open  bool // the quotas are yet to hear how it went
-	probe bool
+	host    *host
+	path    path
+	open    bool // the quotas are yet to hear how it went
+	probe   bool
+	version uint64 // of the settings that it was charged under
 
 	roundTrip time.Duration // the quota's usual one, known once it is answered
 }
@@ -21,7 +22,7 @@ type turn struct {
 // grant charges c to its pinned path and fills in its turn.
 func (h *host) grant(c *claim, p *path, due, now time.Time, t *turn) {
 	h.seq++
-	*t = turn{Call: pace.Call{Seq: h.seq, Sent: now, Cost: c.cost}, host: h, path: *p, open: true}
+	*t = turn{Call: pace.Call{Seq: h.seq, Sent: now, Cost: c.cost}, host: h, path: *p, open: true, version: h.version}
 	slot := h.slot(due, now)
 	if h.fleet != nil {
 		h.spendLease(c, p, now)

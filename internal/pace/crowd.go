@@ -24,6 +24,17 @@ const (
 	// enough that clients which happen to call together do not empty it.
 	crowdLevel = 16
 
+	// counterLevel is that level as a share of a sliding counter, which loses it
+	// again in every window.
+	counterLevel = 0.04
+
+	// loneShare is the least of a flow that a client on its own gets.
+	loneShare = 0.7
+
+	// lateness is how long after a reset other clients may still be waiting
+	// for it, what with rounding and jitter.
+	lateness = 3 * time.Second
+
 	// crowdGain is how much one reading at an empty or doubled level changes
 	// the pace. More would make the level swing.
 	crowdGain = 0.15
@@ -37,6 +48,7 @@ const (
 type crowd struct {
 	memory    int8    // readings left before the others are taken to have gone
 	ours, all float64 // what we, and everyone, spent lately
+	contested bool    // the quota has been seen to run low
 	throttled bool    // that pace timed the last call
 	pace      float64 // for a flow at its target level, in units a second
 }
@@ -44,6 +56,18 @@ type crowd struct {
 func (c *crowd) present(f *flight) bool { return c.memory > 0 || f.members > 1 }
 
 func (c *crowd) notice() { c.memory = crowdMemory }
+
+// likely reports whether we get too little of a flow to be its only client.
+func (c *crowd) likely(m *meter, f *flight) bool { return m.flow.known && c.share(f) < loneShare }
+
+// fairPace returns the pace, in units a second, at which a shared window lasts
+// long enough for a client that comes late to get some of it; or 0 for any.
+func (c *crowd) fairPace(m *meter, f *flight) float64 {
+	if !c.present(f) || !m.isWindow() || !c.contested {
+		return 0
+	}
+	return c.share(f) * m.size() / min(lateness, m.longest/2).Seconds()
+}
 
 // portion returns the part of the reported remainder that we may spend.
 func (c *crowd) portion(f *flight) float64 {
@@ -61,10 +85,10 @@ func (c *crowd) share(f *flight) float64 {
 	return share
 }
 
-// rivals returns how many calls by others are likely to beat our next one.
-func (c *crowd) rivals(f *flight) float64 {
-	const mostRivals = 8 // past it, the others' calls are likely just larger
-	return min((1/c.share(f)-1)*crowdCaution, mostRivals)
+// worthAsking reports whether, by the time a call of ours arrives, the others
+// will have left enough of a window for it.
+func (c *crowd) worthAsking(m *meter, f *flight, need float64) bool {
+	return m.left >= max(need, min(need/c.share(f)-need, m.size()/2))
 }
 
 func (c *crowd) compare(m *meter, f *flight, r *reading, now time.Time, need float64) {
@@ -75,9 +99,10 @@ func (c *crowd) compare(m *meter, f *flight, r *reading, now time.Time, need flo
 	}
 	if fell > ours+m.pending(f)+slack {
 		c.notice()
-	} else if c.memory > 0 {
+	} else if c.memory > 0 && !c.likely(m, f) {
 		c.memory--
 	}
+	c.contested = c.contested || float64(r.remaining) < m.size()/2
 	if m.flow.known {
 		fell += m.capacity() * r.sent.Sub(m.mark.sent).Seconds()
 	}
@@ -93,10 +118,8 @@ func (c *crowd) compare(m *meter, f *flight, r *reading, now time.Time, need flo
 	if c.pace == 0 {
 		c.pace = c.startPace(m, f)
 	}
-	if level := float64(r.remaining); level <= 2*target {
-		c.pace *= math.Exp(crowdGain * (level - target) / target)
-	} else if c.throttled {
-		c.pace *= math.Exp(crowdGain)
+	if excess := float64(r.remaining)/target - 1; excess < 0 || c.throttled {
+		c.pace *= math.Exp(crowdGain * min(excess, 1))
 	}
 	c.pace = max(need/maxGuess.Seconds()/crowdLevel, min(c.pace, unlimited*need))
 }
@@ -106,6 +129,9 @@ func (c *crowd) startPace(m *meter, f *flight) float64 {
 }
 
 func (c *crowd) target(m *meter, need float64) float64 {
+	if !m.flow.bucket {
+		return max(counterLevel*m.size(), 2*need)
+	}
 	target := max(defaultSpread*m.size(), crowdLevel*need)
 	if m.limit > 0 {
 		target = min(target, m.size()/2.5)
@@ -125,6 +151,12 @@ func (c *crowd) paceAt(m *meter, f *flight, need float64) float64 {
 		return 0
 	}
 	return cmp.Or(c.pace, c.startPace(m, f)) * (max(0, m.left) + target/4) / (target * 1.25)
+}
+
+// paces reports whether the pace, rather than the demand, timed call.
+func (c *crowd) paces(m *meter, f *flight, call Call, need float64) bool {
+	pace := c.paceAt(m, f, need)
+	return pace > 0 && call.Sent.Sub(f.sent).Seconds() < 2*need/pace
 }
 
 // nextInCrowd is next for a flow that others draw on.

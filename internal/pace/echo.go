@@ -9,7 +9,7 @@ import (
 const (
 	// echoWithin is the longest window for which a second lost to rounding is
 	// worth keeping a log to save.
-	echoWithin = 90 * time.Second
+	echoWithin = 25 * time.Second
 
 	// echoProofs is how many early calls must be admitted before an echo is
 	// relied on for more than one call at a time. After echoDoubts have been
@@ -60,7 +60,7 @@ func (e *echo) read(m *meter, f *flight, r *reading, now time.Time) {
 	e.longer = max(e.longer, r.sure.Sub(now).Truncate(time.Second))
 	counted := m.limit - r.remaining + int64(m.pending(f))
 	if oldest := e.log.Frees(counted-1, 0); !oldest.IsZero() && r.reset.After(oldest) {
-		if span := r.reset.Sub(oldest).Truncate(time.Second); e.shorter == 0 || span < e.shorter {
+		if span := (r.reset.Sub(oldest) - f.minRTT/2).Truncate(time.Second); e.shorter == 0 || span < e.shorter {
 			e.shorter = max(span, time.Second)
 		}
 	}

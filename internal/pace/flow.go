@@ -17,10 +17,14 @@ const (
 	// the rate that only the next reading will correct.
 	marginShare = 0.2
 
+	// roomy is the size from which a counter can spare a call in every window.
+	roomy = 50
+
 	// rateCut lowers the rate after a refusal, and rateBoost raises one that is
 	// evidently too low, since the bucket filled up while calls waited.
 	rateCut   = 0.8
 	rateBoost = 1.25
+	rateNudge = 1.01 // the boost, once a refusal has shown that the rate is near
 
 	// A refusal in every strikeWorth admissions is forgiven. Past maxStrikes
 	// more than that, the refill is taken not to be ours alone.
@@ -39,6 +43,7 @@ const (
 // bucket and a sliding counter do. Waiting for its reset would waste most of it.
 type flow struct {
 	known  bool
+	bucket bool    // it keeps what is not spent, up to its size; a counter does not
 	rate   float64 // units a second
 	waited bool    // the last call went with no credit to spare
 
@@ -62,7 +67,7 @@ type supply struct {
 
 func (fl *flow) hint(m *meter, r *dialect.Reading, now time.Time) {
 	if r.Refills && !r.Reset.IsZero() {
-		fl.known = true
+		fl.known, fl.bucket = true, true
 		fl.rate = statedRate(m, r.Remaining, r.Reset.Sub(now)+r.Grain)
 	}
 }
@@ -79,11 +84,15 @@ func statedRate(m *meter, remaining int64, toReset time.Duration) float64 {
 func (fl *flow) compare(m *meter, f *flight, r *reading, now time.Time, need float64, scout bool) {
 	was := &m.mark
 	got := supply{float64(r.remaining + m.answered), r.sent}
-	full := m.limit > 0 && float64(r.remaining)+need+m.pending(f) >= float64(m.limit)
+	full := m.limit > 0 && float64(r.remaining)+need >= float64(m.limit)
 	rose := r.remaining > was.remaining || float64(was.remaining) < need
+	// With others spending too, even holding level is a rise.
+	rose = rose || r.remaining == was.remaining && m.crowd.present(f)
 	early := now.Before(was.sure)
 	// A window's reset stays where it is; one that means "full" recedes.
 	receded := early && r.sure.After(was.reset)
+
+	fl.bucket = fl.bucket || receded || r.reset.IsZero()
 
 	tried := fl.trying && scout
 	if tried {
@@ -93,14 +102,16 @@ func (fl *flow) compare(m *meter, f *flight, r *reading, now time.Time, need flo
 	case fl.known:
 		fl.strikes = max(0, fl.strikes-float64(m.answered-was.answered)/need/strikeWorth)
 		fl.measure(m, f, got, need, full)
-	case rose && early && !full, receded,
+	case rose && early && float64(r.remaining)+need+m.pending(f) < m.size(), receded,
 		rose && was.reset.IsZero() && was.window == 0,
 		tried && fl.passed >= 2 && r.reset.Sub(now) <= 2*r.grain:
 		fl.known, fl.from = true, supply{float64(was.remaining + was.answered), was.sent}
 		fl.half = fl.from
-		fl.rate = max(need, got.total-fl.from.total-1) / max(r.sent.Sub(was.sent), 1).Seconds()
+		fl.rate = max(need, got.total-fl.from.total-1) / max(r.sent.Sub(was.sent), f.minRTT, time.Millisecond).Seconds()
 		if receded {
 			fl.rate = statedRate(m, r.remaining, r.reset.Sub(r.sent)+r.grain)
+		} else if m.limit > 0 && m.longest > 0 {
+			fl.rate = min(fl.rate, m.capacity())
 		}
 		m.scouted = time.Time{}
 	case !scout || !rose || fl.trial != 0:
@@ -126,7 +137,7 @@ func (fl *flow) planTrial(m *meter, r *reading, need float64, full bool) {
 // failTrial puts off the next trial, for longer each time.
 func (fl *flow) failTrial() {
 	fl.failed = min(fl.failed+1, maxTrialFailures)
-	fl.trial, fl.trying, fl.passed, fl.rest = 0, false, 0, 1<<(3*fl.failed)
+	fl.trial, fl.trying, fl.passed, fl.rest = 0, false, 0, 1<<(3*fl.failed-2)
 }
 
 // trialDue returns when to try a call before the reset, or else the reset.
@@ -151,6 +162,8 @@ func (fl *flow) measure(m *meter, f *flight, got supply, need float64, full bool
 	switch {
 	case full && fl.waited && !fl.corrected:
 		fl.rate = max(fl.rate*rateBoost, least)
+	case full && fl.waited:
+		fl.rate = max(fl.rate*rateNudge, least)
 	case full:
 	case long(fl.from):
 		fl.rate = max(0, least)
@@ -169,7 +182,7 @@ func (fl *flow) refused(m *meter, f *flight) {
 	switch fl.strikes++; {
 	case m.crowd.present(f):
 		m.crowd.refused()
-	case fl.strikes > maxStrikes:
+	case fl.strikes > maxStrikes, m.crowd.likely(m, f):
 		fl.strikes = 0
 		m.crowd.notice()
 	default:
@@ -177,9 +190,14 @@ func (fl *flow) refused(m *meter, f *flight) {
 	}
 }
 
-// margin returns the credit to leave unspent.
+// margin returns the credit to leave unspent. Where it costs little, that
+// includes one call, without which another client could never get in.
 func (fl *flow) margin(m *meter, f *flight) float64 {
-	return min(marginShare*fl.rate*f.minRTT.Seconds()+fl.strikes, (m.size()-1)/4)
+	spare := 0.0
+	if fl.bucket || m.size() >= roomy {
+		spare = 1
+	}
+	return min(marginShare*fl.rate*f.minRTT.Seconds()+fl.strikes+spare, (m.size()-1)/4)
 }
 
 // nextInFlow is next for a flow whose refill can be counted on.

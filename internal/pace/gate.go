@@ -26,6 +26,11 @@ const (
 	// A spell is a stray if fewer than one in strayEvery of the calls that were
 	// in flight with it were refused: the limit cannot have been reached.
 	strayEvery = 6
+
+	// A hold is at least leastHold, doubled for each in a row up to leastDoublings
+	// times, so that a server which keeps asking for a microsecond gets no hot loop.
+	leastHold      = time.Millisecond / 2
+	leastDoublings = 9
 )
 
 // A gate holds a quota's calls after a refusal. Then it lets one probe through
@@ -140,6 +145,7 @@ func (g *gate) hold(f *flight, c Call, now time.Time, a *Answer, backoff func(in
 		if wait == 0 {
 			wait = backoff(int(g.streak))
 		}
+		wait = max(wait, leastHold<<min(g.streak, leastDoublings))
 	}
 	g.refusals = min(g.refusals+1, g.exposed)
 	g.until = limit.Later(g.until, now.Add(wait))

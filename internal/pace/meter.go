@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
@@ -45,6 +46,7 @@ type meter struct {
 	reset   time.Time // when to look again if there is no credit
 	mark    mark
 
+	informed uint64    // calls up to this Seq were sent before the last lesson
 	answered int64     // the cost of all calls admitted
 	scouted  time.Time // when the first call after reset went, while it is out
 	asked    bool      // reset comes from Retry-After, which beats all else
@@ -121,12 +123,12 @@ func (m *meter) next(w *Wait, f *flight, now time.Time, cost limit.Cost, spread 
 	case m.flow.known && m.crowd.present(f):
 		m.nextInCrowd(w, f, need)
 	case credit >= need:
-	case f.pending.Calls() == 0 && m.left >= max(need, m.crowd.rivals(f)*need):
-		// Less than a call is ours, but enough is left to make it worth asking.
+	case f.pending.Calls() == 0 && m.crowd.present(f) && m.crowd.worthAsking(m, f, need):
+		// Less than a call is ours, but one at a time may still go.
 	default:
 		m.nextInWindow(w, f, need)
 	}
-	if pace := m.spreadPace(f, now, spread); pace > 0 {
+	if pace := cmp.Or(m.spreadPace(f, now, spread), m.crowd.fairPace(m, f)); pace > 0 {
 		w.ease(f.sent.Add(limit.Seconds(need/pace)), Quota)
 	}
 }
@@ -158,7 +160,7 @@ func (m *meter) spreadPace(f *flight, now time.Time, spread float64) float64 {
 	horizon := m.current.reset.Sub(f.sent)
 	reserve := spread * m.size()
 	if spread == 0 {
-		if !m.flow.known && (horizon > spreadWithin || m.echo.sure()) {
+		if !m.flow.known && (horizon > spreadWithin || m.echo.sure() || m.crowd.present(f)) {
 			return 0
 		}
 		reserve = defaultSpread * m.size()
@@ -200,7 +202,7 @@ func (m *meter) sent(f *flight, c Call) {
 	}
 	m.echo.sent(m, c, need)
 	m.asked = false
-	m.crowd.throttled = m.flow.known && m.crowd.present(f) && m.crowd.paceAt(m, f, need) > 0
+	m.crowd.throttled = m.flow.known && m.crowd.present(f) && m.crowd.paces(m, f, c, need)
 	switch {
 	case m.flow.known, echoed && m.echo.sure():
 	case short && !m.scouted.IsZero() && !m.echo.sure():
@@ -246,8 +248,11 @@ func (m *meter) read(f *flight, c Call, now time.Time, a *Answer, r *dialect.Rea
 	if first {
 		m.flow.hint(m, r, now)
 	}
-	if spentOut && (independent || first) && !echoed {
-		m.mistaken(f, c, first, scout)
+	if first || spentOut && c.Seq > m.informed {
+		m.informed = f.last
+		if spentOut && !echoed {
+			m.mistaken(f, c, first, scout)
+		}
 	} else if independent && a.Verdict == Admitted {
 		m.crowd.compare(m, f, &next, now, need)
 		m.flow.compare(m, f, &next, now, need, scout)

@@ -37,6 +37,9 @@ const (
 	// fairSample is how many calls it takes for a share of them to mean something.
 	fairSample = 8
 
+	// A pause is long if it is more than the run before it over longPause.
+	longPause = 10
+
 	// lullGaps is how many usual gaps make a lull, which says nothing of the limit.
 	lullGaps = 20
 
@@ -68,6 +71,7 @@ type run struct {
 	began, stopped time.Time
 	calls          float64
 	pace           float64 // at its end
+	first          bool    // no spell came before it
 	paced          bool    // by the search, rather than by demand or a rate
 	cut, patience  float64 // for the next, before the pause is counted
 }
@@ -119,7 +123,7 @@ func (s *search) refused(probe bool) {
 
 // until describes the current run as if it stopped at a refusal.
 func (s *search) until(stopped time.Time) run {
-	r := run{began: s.began, stopped: stopped, calls: s.calls, cut: headroom, patience: max(minPatience, s.patience/2)}
+	r := run{began: s.began, stopped: stopped, calls: s.calls, first: !s.warned, cut: headroom, patience: max(minPatience, s.patience/2)}
 	r.pace = min(max(1, s.calls)/max(0, stopped.Sub(s.began).Seconds()), unlimited)
 	if s.pace > 0 && (s.binding || s.pace < r.pace) {
 		r.pace, r.paced = s.pace, true
@@ -145,12 +149,8 @@ func (s *search) settle(safe, settled, cut, patience float64) {
 
 // paused ends the run with the refusal of c.
 func (s *search) paused(c Call) {
-	// A first refusal after a handful of calls is as likely an outage as a
-	// limit. If it is a limit, it costs little to meet it again.
-	if r := s.until(c.Sent); s.warned || r.calls >= fairSample {
-		s.ended = &r
-	}
-	s.warned = true
+	r := s.until(c.Sent)
+	s.ended, s.warned = &r, true
 }
 
 // probed starts a new run with a probe, on the assumption that it is admitted.
@@ -165,10 +165,15 @@ func (s *search) probed(now time.Time, sp spell) {
 		return
 	}
 	calls := r.calls
+	scant := calls < fairSample && !r.paced
+	if scant && r.first {
+		return // as likely an outage as a limit, and a limit is cheap to meet again
+	}
 	safe := calls / now.Sub(r.began).Seconds()
-	if r.paced {
-		// It may have been growing: judge the pace that failed, not the average.
-		calls = max(calls, r.pace*r.stopped.Sub(r.began).Seconds())
+	if running := r.stopped.Sub(r.began); r.paced && sp.shut.Sub(r.stopped) < running/longPause {
+		// A long pause shows a window, which counted the whole run. A short one
+		// faults only the latest pace, which may be well above the average.
+		calls = max(calls, r.pace*running.Seconds())
 		safe = calls / now.Sub(r.began).Seconds()
 	}
 	hoped := min(r.pace, calls/max(0, sp.shut.Sub(r.began).Seconds()))
@@ -178,9 +183,12 @@ func (s *search) probed(now time.Time, sp spell) {
 		admitted := 1 - float64(sp.refusals)/float64(sp.exposed)
 		hoped = min(hoped, max(r.pace*admitted, math.Sqrt(safe*hoped)))
 	}
-	settled := min(hoped*(1-headroom), max(safe*(1-headroom), r.pace*(1-r.cut)))
-	patience := r.patience
-	if r.paced { // one pause alone may have been an outage, and is soon put to the test
+	settled := min(hoped*(1-headroom), max(safe*(1-r.cut/2), r.pace*(1-r.cut)))
+	if scant && !sp.shut.After(r.stopped) {
+		settled = unlimited // nothing shows where the limit is, so climb until it does
+	}
+	patience := max(r.patience, calls/2)
+	if !r.first { // one pause alone may have been an outage, and is soon put to the test
 		lost := settled * now.Sub(r.stopped).Seconds()
 		patience = max(patience, min(pauseWorth*lost, runWorth*calls))
 	}

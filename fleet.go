@@ -104,7 +104,12 @@ func (h *host) newExchange(p *path, now time.Time) *exchange {
 			x.quotas, x.Quotas = append(x.quotas, q), append(x.Quotas, h.newsOf(q, now))
 		}
 	}
-	home := p.home().shared()
+	return x
+}
+
+// withSettled adds the corrections for the calls whose path this is.
+func (x *exchange) withSettled(now time.Time) *exchange {
+	home := x.quotas[0].share
 	x.settled, home.settled = home.settled, nil
 	for _, s := range x.settled {
 		if !s.at.IsZero() {
@@ -201,11 +206,6 @@ func (x *exchange) unheard() {
 	}
 }
 
-// settleShared is replaced by settleSent.
-func (h *host) settleShared(p *path, unit string, extra int64) {
-	h.settleSent(p, time.Now(), unit, extra)
-}
-
 // settleSent tells the store that a call sent at sent cost extra more of unit.
 func (h *host) settleSent(p *path, sent time.Time, unit string, extra int64) {
 	if h.fleet == nil || extra == 0 {
@@ -219,35 +219,44 @@ func (h *host) settleSent(p *path, sent time.Time, unit string, extra int64) {
 	if p := *p; !s.reporting {
 		s.reporting = true
 		time.AfterFunc(reportDelay, func() {
-			h.reportIf(p, func(time.Time) bool { s.reporting = false; return len(s.settled) > 0 })
+			h.reportIf(func(now time.Time) *exchange {
+				if s.reporting = false; len(s.settled) == 0 || h.fleet.down {
+					return nil
+				}
+				return h.newExchange(&p, now).withSettled(now)
+			})
 		})
 	}
 }
 
-// reportIf tells the store the news of p, if urgent says so under the lock.
-func (h *host) reportIf(p path, urgent func(now time.Time) bool) {
+// reportIf sends the exchange that prepare returns under the lock, if any.
+func (h *host) reportIf(prepare func(now time.Time) *exchange) {
 	h.mu.Lock()
-	now := time.Now()
-	if !urgent(now) || h.fleet.down || h.dropped {
-		h.mu.Unlock()
-		return
-	}
-	x := h.newExchange(&p, now)
+	x := prepare(time.Now())
 	h.mu.Unlock()
-	x.run(nil)
+	if x != nil {
+		x.run(nil)
+	}
 }
 
 // tellFleet passes on a hold before the call goes on, so that the others have
 // it as soon as the caller does.
-func (c *call) tellFleet(p path) {
-	h := c.turn.host
-	h.reportIf(p, func(now time.Time) bool {
-		return slices.ContainsFunc(p[p.home().key.level:], func(q *quota) bool {
-			if q == nil {
-				return false
-			}
-			known := limit.Later(q.shared().pause.Add(reportDelay), now)
-			return q.pacer.PausedUntil(&h.policy.learning).After(known) || q.pacer.JustSpent()
-		})
+func (c *call) tellFleet(p path) { c.turn.host.reportHold(p) }
+
+func (h *host) reportHold(p path) {
+	h.reportIf(func(now time.Time) *exchange {
+		if h.fleet.down || !slices.ContainsFunc(p[:], func(q *quota) bool { return h.untold(q, now) }) {
+			return nil
+		}
+		return h.newExchange(&p, now)
 	})
+}
+
+// untold reports whether the server holds q, which may be nil, and the store does not know.
+func (h *host) untold(q *quota, now time.Time) bool {
+	if q == nil || q.provisional() {
+		return false
+	}
+	known := limit.Later(q.shared().pause.Add(reportDelay), now)
+	return q.pacer.PausedUntil(&h.policy.learning).After(known) || q.pacer.JustSpent()
 }

@@ -24,8 +24,9 @@ const (
 // A share is one quota's dealings with the store.
 type share struct {
 	lease
-	asking bool
-	want   int // calls that the next lease could use
+	asking  bool
+	want    int           // calls that the next lease could use
+	backlog time.Duration // the last lease's wait
 	news
 }
 
@@ -217,25 +218,26 @@ func (h *host) askLease(w *waiter, now time.Time) {
 	s.asking = true
 
 	cost, epoch := spelledOut(w.cost), h.fleet.epoch
-	x := h.newExchange(&w.path, now)
+	x := h.newExchange(&w.path, now).withSettled(now)
 	x.Calls, x.MaxWait, x.Cost = calls, w.maxWait(now), make(map[string]int, len(cost))
 	for _, a := range cost {
 		x.Cost[a.Unit] = int(a.N)
 	}
 	go x.run(func(l Lease, answered time.Time, err error) {
-		s.asking = false
-		if err != nil || l.Paused {
-			return
-		}
-		s.lease = lease{cost: cost, epoch: epoch}
-		if l.Calls <= 0 {
+		s.asking, s.lease = false, lease{cost: cost, epoch: epoch}
+		switch {
+		case err != nil && !x.settings.FailClosed:
+			// The others' leases are likely to run about that long.
+			s.next = now.Add(min(s.backlog, x.settings.Timeout))
+		case err != nil, l.Paused:
+		case l.Calls <= 0:
 			s.next, s.denied = answered.Add(max(l.Wait, minAskGap)), l.Wait > x.MaxWait
-			return
+		default:
+			// Counting from the answer, no call goes before its time.
+			s.calls, s.gap, s.backlog, s.booked = min(l.Calls, calls), l.Gap, l.Wait, now.Add(l.Wait)
+			s.first = answered.Add(max(0, l.Wait))
+			s.next, s.expires = s.first, s.first.Add(max(0, l.Valid))
 		}
-		// Counting from the answer, no call goes before its time.
-		s.calls, s.gap, s.booked = min(l.Calls, calls), l.Gap, now.Add(l.Wait)
-		s.first = answered.Add(max(0, l.Wait))
-		s.next, s.expires = s.first, s.first.Add(max(0, l.Valid))
 	})
 }
 

@@ -20,6 +20,10 @@ const (
 	firstStoreRetry = 50 * time.Millisecond
 	storeRetry      = time.Second
 
+	// rejoinLead is how early a process that still keeps to its share asks for a
+	// lease, so that the wait for its slot does not come out of that share.
+	rejoinLead = 50 * time.Millisecond
+
 	// probeRoute names the quota on which the store is tried. No route's pattern
 	// lacks a slash, so the probe touches nothing that counts.
 	probeRoute = "probe"
@@ -101,6 +105,7 @@ func (h *host) noteStore(err error, now time.Time) {
 	} else {
 		// Twice, since a client library may have a delay of its own to redial.
 		f.rejoined = now.Add(2 * (storeRetry + f.Timeout))
+		go h.reportHolds(h.heldQuotas(now))
 	}
 	f.events = append(f.events[max(0, len(f.events)+1-maxStoreEvents):], event)
 	h.advanceAll(now)
@@ -150,7 +155,7 @@ func (h *host) outageHold(hold *hold, q *quota, c *claim, now time.Time) {
 		}
 	case !f.sharing:
 	case now.Before(f.rejoined) && !f.FailClosed:
-		hold.extend(limit.Sooner(q.rates.Due(now, nil, c.cost), f.rejoined), reasonRate)
+		hold.extend(limit.Sooner(q.rates.Due(now, nil, c.cost).Add(-rejoinLead), f.rejoined), reasonRate)
 	default:
 		h.setSharing(false, now)
 	}
@@ -189,15 +194,24 @@ func (h *host) probe() {
 	}
 }
 
+// heldQuotas returns the quotas whose holds the store has missed.
+func (h *host) heldQuotas(now time.Time) []*quota {
+	return slices.DeleteFunc(slices.Collect(h.quotas()), func(q *quota) bool { return !h.untold(q, now) })
+}
+
+// reportHolds tells the store of holds that no lease would carry, since a
+// quota that is held asks for none.
+func (h *host) reportHolds(quotas []*quota) {
+	for _, q := range quotas {
+		var p path
+		p[q.key.level] = q
+		h.reportHold(p)
+	}
+}
+
 // waitedOn returns the quotas that have a line.
 func (h *host) waitedOn() []*quota {
-	var quotas []*quota
-	for q := range h.quotas() {
-		if q.line != nil {
-			quotas = append(quotas, q)
-		}
-	}
-	return quotas
+	return slices.DeleteFunc(slices.Collect(h.quotas()), func(q *quota) bool { return q.line == nil })
 }
 
 func (h *host) advanceAll(now time.Time) {

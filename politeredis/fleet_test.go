@@ -43,8 +43,8 @@ func usualJob(servers ...*fleettest.Redis) fleettest.Job {
 func assertPolite(t *testing.T, r fleettest.Result) {
 	t.Helper()
 	total := r.Total()
-	t.Logf("%d calls, %.1f a second, %.2f%% refused, at most %d ahead of the pace, shares within %.1f%%, %d store-down events",
-		total.Completed, r.Rate(0, r.Stopped), 100*r.Refusals(), r.Excess(limit), 100*r.Unfairness(), total.Downs)
+	t.Logf("%d calls, %.2f%% refused, at most %d ahead of the pace, shares within %.1f%%, %d store-down events",
+		total.Completed, 100*r.Refusals(), r.Excess(limit), 100*r.Unfairness(), total.Downs)
 	assert.Zero(t, total.Lost, total.FirstLoss)
 	assert.LessOrEqual(t, r.Refusals(), 0.005, "refusals")
 	assert.LessOrEqual(t, r.Unfairness(), 0.2, "distance from an equal share")

@@ -70,21 +70,18 @@ func TestProofLostState(t *testing.T) {
 }
 
 func TestProofOutage(t *testing.T) {
+	restart := func(r *fleettest.Redis) {
+		r.Kill()
+		time.Sleep(outage)
+		r.Start()
+	}
 	for name, fail := range map[string]func(*fleettest.Redis){
 		"hang": func(r *fleettest.Redis) {
 			r.Do("CLIENT", "PAUSE", "3000", "ALL")
 			time.Sleep(outage)
 		},
-		"restart": func(r *fleettest.Redis) {
-			r.Kill()
-			time.Sleep(outage)
-			r.Start()
-		},
-		"restart from a snapshot": func(r *fleettest.Redis) {
-			r.Kill()
-			time.Sleep(outage)
-			r.Start()
-		},
+		"restart":                 restart,
+		"restart from a snapshot": restart,
 		"out of memory": func(r *fleettest.Redis) {
 			r.Do("CONFIG", "SET", "maxmemory", "1")
 			time.Sleep(outage)

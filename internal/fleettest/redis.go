@@ -134,13 +134,16 @@ func Addrs(servers ...*Redis) (addrs []string) {
 	return addrs
 }
 
+// StartNode starts a server that is ready to join a Cluster.
+func StartNode(t testing.TB) *Redis {
+	t.Helper()
+	return StartRedis(t, "cluster-enabled yes", "cluster-port "+portOf(t, servertest.FreeAddr(t)))
+}
+
 // StartCluster starts a Cluster of three masters.
 func StartCluster(t testing.TB) []*Redis {
 	t.Helper()
-	var nodes []*Redis
-	for range 3 {
-		nodes = append(nodes, StartRedis(t, "cluster-enabled yes", "cluster-port "+portOf(t, servertest.FreeAddr(t))))
-	}
+	nodes := []*Redis{StartNode(t), StartNode(t), StartNode(t)}
 	nodes[0].Do(append([]string{"--cluster-yes", "--cluster", "create"}, Addrs(nodes...)...)...)
 	for _, node := range nodes {
 		node.Await("cluster_state:ok", "CLUSTER", "INFO")

@@ -163,6 +163,7 @@ local function hear(rec, quota, req, now, isNew)
   if rec.at < quota.stamp - SECOND then
     -- The record has gone back in time, as after a restart from a snapshot.
     rec.born, rec.members, rec.serials, rec.size, rec.recovered, rec.missing = now, {}, {}, 0, nil, 0
+    isNew = true
   end
   local forgotten = quota.stamp > 0 and (isNew or quota.stamp < rec.born)
   adopt(rec, quota, member, now)

@@ -129,13 +129,15 @@ func TestAddedKeyDoesNotMakeNetHTTPResend(t *testing.T) {
 	defer server.Close()
 	client, err := polite.Wrap(server.Client(), polite.Config{})
 	require.NoError(t, err)
-	resp, err := client.Get(server.URL) // only a reused connection is resent on
-	require.NoError(t, err)
-	resp.Body.Close()
+	for _, body := range []string{"order", ""} {
+		resp, err := client.Get(server.URL) // only a reused connection is resent on
+		require.NoError(t, err)
+		resp.Body.Close()
 
-	_, err = client.Post(server.URL, "text/plain", strings.NewReader("order"))
-	assert.Error(t, err)
-	assert.EqualValues(t, 1, executed.Load())
+		_, err = client.Post(server.URL, "text/plain", strings.NewReader(body))
+		assert.Error(t, err)
+		assert.EqualValues(t, 1, executed.Swap(0), "with body %q", body)
+	}
 }
 
 func TestKeyFollowsARedirectThatRepeatsTheWrite(t *testing.T) {

@@ -147,6 +147,18 @@ func TestMaxQueue(t *testing.T) {
 	})
 }
 
+func TestMaxQueueIsTenThousandByDefault(t *testing.T) {
+	underPolicy(t, paced(polite.PerHour(1)), func(r *rig) {
+		req := r.request(r.ctx, "a", nil)
+		for range 10_002 {
+			r.calls.Go(func() { _, _ = r.RoundTrip(req) })
+		}
+		synctest.Wait()
+		assert.Equal(r, 10_000, r.onlyQuota().Waiting)
+		assert.Equal(r, "queue-full", r.reasons(polite.EventGiveUp))
+	})
+}
+
 func TestMaxInFlight(t *testing.T) {
 	underPolicy(t, polite.Policy{MaxInFlight: 2, Learning: polite.LearnOff}, func(r *rig) {
 		r.always("*", says(200).after(sec))

@@ -97,6 +97,14 @@ func TestRefusalOnARouteHoldsThatRouteAlone(t *testing.T) {
 	})
 }
 
+func TestGlobalRefusalOnARouteHoldsTheHost(t *testing.T) {
+	underPolicy(t, polite.Policy{Routes: map[string][]polite.Rate{"/search": nil}, MaxAttempts: 1}, func(r *rig) {
+		r.on("search", says(429, "Retry-After: 60", "X-RateLimit-Scope: global"))
+		r.do(r.ctx, "search")
+		r.afterWait(time.Minute, r.do(r.ctx, "items").at)
+	})
+}
+
 func TestGroupPutsHostsOnOneQuota(t *testing.T) {
 	shop := polite.Policy{Group: "shop", Rates: []polite.Rate{polite.PerSecond(1)}}
 	underConfig(t, polite.Config{Hosts: map[string]polite.Policy{"api.test": shop, "*.shop.test": shop}}, func(r *rig) {

@@ -1,6 +1,7 @@
 package polite_test
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/http"
@@ -130,6 +131,14 @@ func TestHostInheritsOrUndoesTheDefault(t *testing.T) {
 		r.do(r.ctx, "a", "User: 2")
 		return fmt.Sprint(len(r.Snapshot()))
 	}
+	spreads := func(r *rig) string {
+		r.on("a", says(200, "RateLimit: limit=10, remaining=9, reset=600"), says(200, "RateLimit: limit=10, remaining=8, reset=600"))
+		r.queueMany(3, "a")
+		return fmt.Sprint(r.times("a")[2] > 0)
+	}
+	refuses := func(code int) func(*http.Response) (bool, time.Duration) {
+		return func(resp *http.Response) (bool, time.Duration) { return resp.StatusCode == code, 0 }
+	}
 	type policy = polite.Policy
 	slow, none := []polite.Rate{polite.PerMinute(30)}, []polite.Rate{}
 	const free, spaced = "[0s 0s 0s]", "[0s 2s 4s]"
@@ -150,12 +159,14 @@ func TestHostInheritsOrUndoesTheDefault(t *testing.T) {
 		"RefusalStatuses": {policy{RefusalStatuses: []int{420}}, policy{RefusalStatuses: []int{}}, attemptsAfter(says(420)), "4", "1"},
 		"Keys":            {policy{Keys: polite.KeysOff}, policy{Keys: polite.KeysSent}, keySent, "false", "true"},
 		"KeyHeader":       {policy{KeyHeader: "Request-Id"}, policy{KeyHeader: "Idempotency-Key"}, keySent, "false", "true"},
+		"Spread":          {policy{Spread: 1, Learning: polite.LearnAll}, policy{Spread: -1}, spreads, "true", "false"},
+		"Refused":         {policy{Refused: refuses(420)}, policy{Refused: refuses(0)}, attemptsAfter(says(420)), "4", "1"},
 		"Partition": {
 			policy{Partition: polite.PartitionByHeader("User")}, policy{Partition: func(*http.Request) string { return "" }},
 			quotasOfTwoUsers, "2", "1",
 		},
 	} {
-		tc.set.Learning = polite.LearnOff // so that there is no scout, if this too is inherited
+		tc.set.Learning = cmp.Or(tc.set.Learning, polite.LearnOff) // so that there is no scout, if this too is inherited
 		for want, host := range map[string]policy{tc.inherited: {}, tc.undone: tc.undo} {
 			underConfig(t, polite.Config{Default: tc.set, Hosts: map[string]policy{"api.test": host}}, func(r *rig) {
 				assert.Equal(r, want, tc.observe(r), field)

@@ -58,7 +58,7 @@ func (o *outcome) holds() bool { return o.class == refused || o.class == unavail
 // readOutcome classifies the attempt, and appends the quotas it reports to buf.
 func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 	o := &c.outcome
-	o.at = c.turn.Sent.Add(time.Since(c.turn.Sent)) // half the cost of Now
+	o.at = c.turn.now()
 	if c.resp == nil {
 		o.class = failed
 		if c.transient(c.err) {

@@ -17,7 +17,11 @@ type host struct {
 	key   string
 	table *table
 	clock dialect.Clock
-	fleet *fleet // nil without a Store
+
+	// otherPort is set for the other scheme's default port, where a URL can have
+	// key for its host and yet not belong here.
+	otherPort bool
+	fleet     *fleet // nil without a Store
 
 	mu      sync.Mutex
 	version uint64 // of the settings that policy comes from
@@ -37,6 +41,7 @@ type host struct {
 
 func newHost(key string, t *table, s *settings) *host {
 	h := &host{key: key, table: t, version: s.version, policy: s.policyOf(key)}
+	h.otherPort = strings.HasSuffix(key, ":80") || strings.HasSuffix(key, ":443")
 	if s.fleet.store != nil {
 		h.fleet = &fleet{fleetSettings: s.fleet}
 	}

@@ -57,6 +57,7 @@ type policy struct {
 	routes     *match.Routes
 	learning   pace.Options
 	groupKey   string // the group's key in the table of hosts
+	plain      bool   // see isPlain
 	weighted   bool   // some rate counts a unit other than requests
 }
 
@@ -169,7 +170,11 @@ func newPolicy(from Policy) (*policy, error) {
 	if err := p.validate(); err != nil {
 		return nil, err
 	}
-	return p, p.compileRates()
+	if err := p.compileRates(); err != nil {
+		return nil, err
+	}
+	p.plain = p.isPlain()
+	return p, nil
 }
 
 func capOf[T int | time.Duration](value, ifZero, none T) T {

@@ -27,7 +27,8 @@ const (
 // goroutine to forget idle quotas, calls take turns at it.
 type table struct {
 	settings atomic.Pointer[settings]
-	hosts    sync.Map // string to *host
+	hosts    sync.Map             // string to *host
+	first    atomic.Pointer[host] // spares hashing, since most clients have one host
 	quotas   atomic.Int64
 
 	sweeping  sync.Mutex
@@ -35,13 +36,29 @@ type table struct {
 	inUse     atomic.Int64 // by how many quotas in use the last sweep missed keptQuotas
 }
 
-func (t *table) get(key string, s *settings) *host {
-	found, ok := t.hosts.Load(key)
-	if !ok {
-		key := strings.Clone(key) // so as not to pin the URL
-		found, _ = t.hosts.LoadOrStore(key, newHost(key, t, s))
+// find returns the host with exactly this key, or nil.
+func (t *table) find(key string) *host {
+	if h := t.first.Load(); h != nil && h.key == key {
+		return h
 	}
-	return found.(*host)
+	found, _ := t.hosts.Load(key)
+	h, _ := found.(*host)
+	return h
+}
+
+// get returns the host with this key, making it if it is new.
+func (t *table) get(key string, s *settings) *host {
+	if h := t.find(key); h != nil {
+		return h
+	}
+	h := newHost(strings.Clone(key), t, s) // so as not to pin the URL
+	h.mu.Lock()                            // or a sweep could drop it before it is first
+	defer h.mu.Unlock()
+	if found, lost := t.hosts.LoadOrStore(h.key, h); lost {
+		return found.(*host)
+	}
+	t.first.CompareAndSwap(nil, h)
+	return h
 }
 
 func (t *table) all() iter.Seq[*host] {
@@ -135,6 +152,7 @@ func (t *table) sweep(most worth, now time.Time) {
 		}
 		if h.main == nil && len(h.others) == 0 {
 			h.dropped = true
+			t.first.CompareAndSwap(h, nil)
 			t.hosts.CompareAndDelete(h.key, h)
 		}
 		h.mu.Unlock()

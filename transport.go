@@ -62,17 +62,28 @@ func Wrap(client *http.Client, cfg Config) (*http.Client, error) {
 // a [*WaitError], [ErrQueueFull], [ErrCostTooHigh], [ErrStoreDown] or the cause
 // of its context's cancellation.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	var c call
+	if s := t.hosts.settings.Load(); s != nil {
+		if turn := new(turn); t.hosts.expressTurn(req, s, turn) {
+			return t.express(req, s, turn)
+		}
+	}
+	return new(call).run(t, req)
+}
+
+// run is the way of a call. One that comes from express has been sent once.
+func (c *call) run(t *Transport, req *http.Request) (*http.Response, error) {
 	defer c.cleanUp()
 	if err := c.begin(t, req); err != nil {
 		return nil, err
 	}
 	for {
-		if err := c.awaitTurn(); err != nil {
-			return c.giveUp(reasonFor(err), err)
-		}
-		if err := c.send(); err != nil {
-			return c.giveUp(reasonBody, err)
+		if !c.turn.open {
+			if err := c.awaitTurn(); err != nil {
+				return c.giveUp(reasonFor(err), err)
+			}
+			if err := c.send(); err != nil {
+				return c.giveUp(reasonBody, err)
+			}
 		}
 		readings := c.readOutcome(make([]dialect.Reading, 0, usualReadings))
 		c.tellQuota(readings)

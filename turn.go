@@ -29,16 +29,24 @@ func (h *host) grant(c *claim, p *path, due, now time.Time, t *turn) {
 	}
 	for _, q := range p {
 		if q != nil {
-			q.rates.Spend(slot, now, c.cost)
-			t.probe = q.pacer.Sent(t.Call, slot) || t.probe
-			q.inFlight++
-			q.used = now
+			t.probe = q.charge(t.Call, slot) || t.probe
 		}
 	}
 	if !c.retry {
 		p[partitionLevel].faults.earn()
 	}
 }
+
+// charge records a call that was due at slot, and reports whether it is a probe.
+func (q *quota) charge(c pace.Call, slot time.Time) (probe bool) {
+	q.rates.Spend(slot, c.Sent, c.Cost)
+	q.inFlight++
+	q.used = c.Sent
+	return q.pacer.Sent(c, slot)
+}
+
+// now is time.Now at half the cost, since it reads the monotonic clock alone.
+func (t *turn) now() time.Time { return t.Sent.Add(time.Since(t.Sent)) }
 
 // tellQuota passes the attempt's outcome to its quotas, and ends its turn.
 func (c *call) tellQuota(readings []dialect.Reading) {

@@ -15,6 +15,9 @@ const absorbed = 0.02
 // CatchUp returns the time from which to count the gap, in seconds, after a
 // call that was due at slot and went at now.
 func CatchUp(slot, now time.Time, gap float64) time.Time {
+	if slot.Equal(now) {
+		return now
+	}
 	return Sooner(now, slot.Add(Seconds(gap*absorbed)))
 }
 
@@ -22,6 +25,7 @@ func CatchUp(slot, now time.Time, gap float64) time.Time {
 // reservation for the future: the queue decides who waits.
 type bucket struct {
 	tokens *rate.Limiter
+	sure   float64   // tokens there at last, at least; it spares asking the Limiter
 	last   time.Time // a Limiter mints tokens if its time ever runs backwards
 }
 
@@ -35,17 +39,22 @@ func (b *bucket) at(t time.Time) time.Time {
 }
 
 func (b *bucket) retune(r Rule, now time.Time) {
+	b.sure = 0
 	b.tokens.SetLimitAt(b.at(now), rate.Limit(r.PerSecond()))
 	b.tokens.SetBurstAt(b.last, int(r.capacity()))
 }
 
 func (b *bucket) due(r Rule, now time.Time, ahead, n int64) time.Time {
-	from := b.last
-	if ahead > 0 {
-		from = Later(from, now)
+	need := float64(ahead + min(n, r.capacity()))
+	if need <= b.sure {
+		return b.last
 	}
-	short := float64(ahead+min(n, r.capacity())) - b.tokens.TokensAt(from)
-	return from.Add(Seconds(max(0, short) / r.PerSecond()))
+	from, tokens := b.last, b.tokens.TokensAt(b.last)
+	if b.sure = tokens; ahead > 0 {
+		from = Later(from, now)
+		tokens = b.tokens.TokensAt(from)
+	}
+	return from.Add(Seconds(max(0, need-tokens) / r.PerSecond()))
 }
 
 func (b *bucket) spend(r Rule, slot, now time.Time, n int64) {
@@ -56,6 +65,7 @@ func (b *bucket) spend(r Rule, slot, now time.Time, n int64) {
 		defer b.tokens.SetBurstAt(at, int(r.capacity()))
 	}
 	b.tokens.ReserveN(at, int(n))
+	b.sure -= float64(n)
 }
 
 func (b *bucket) refund(_ Rule, _, now time.Time, n int64) {

@@ -123,7 +123,7 @@ func (f *flight) timed(rtt time.Duration) {
 // never answered is approached with one call first.
 func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wait {
 	var w Wait
-	if p.calm() && (!scout || p.gate.admitted) {
+	if p.Calm(now) {
 		return w
 	}
 	if scout {
@@ -149,10 +149,10 @@ func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wai
 	return w
 }
 
-// calm reports whether nothing has ever given cause to hold a call back, which
-// is the usual case and worth a short cut.
-func (p *Pacer) calm() bool {
-	return p.gate.episode == 0 && p.gate.streak == 0 && p.search.pace == 0 && len(p.meters) == 0 && !p.gate.narrow(&p.flight)
+// Calm reports whether the quota is known and gives no cause to hold any call.
+func (p *Pacer) Calm(now time.Time) bool {
+	g := &p.gate
+	return g.admitted && g.streak == 0 && p.search.pace == 0 && len(p.meters) == 0 && !g.narrow(&p.flight) && !g.until.After(now)
 }
 
 // Fits reports whether every reported quota is large enough for cost.

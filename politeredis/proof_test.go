@@ -3,10 +3,15 @@
 package politeredis_test
 
 import (
+	"context"
+	"net/http"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/polite/polite"
 	"github.com/polite/polite/internal/fleettest"
@@ -158,4 +163,60 @@ func TestProofTenThousandASecond(t *testing.T) {
 	assert.Greater(t, calls, 0.5*rate*r.Ended.Seconds(), "how much more depends on the machine")
 	assert.LessOrEqual(t, float64(load.Commands), calls/10, "commands, with those inside scripts")
 	assert.LessOrEqual(t, r.Unfairness(), 0.2)
+}
+
+func TestProofSlidingWindow(t *testing.T) {
+	job := usualJob(fleettest.StartRedis(t))
+	job.Client.Rates[0].Window, job.Server = polite.SlidingWindow, &politetest.Config{}
+	r := fleettest.Start(t, job).Finish(6 * time.Second)
+	t.Logf("%.1f a second, shares within %.1f%%", r.Rate(0, 6*time.Second), 100*r.Unfairness())
+	assert.Zero(t, r.Total().Lost, r.Total().FirstLoss)
+	assert.Greater(t, r.Rate(0, 6*time.Second), 0.8*limit)
+	// A process can be stalled between its turn and its stamp.
+	const slack = 100 * time.Millisecond
+	for i, a := range r.Attempts[limit:] {
+		require.Greater(t, a.Sent-r.Attempts[i].Sent, time.Second-slack)
+	}
+}
+
+// Transports in one process will do here, since they share nothing but Redis.
+func TestProofSlowRouteUnderABusyHost(t *testing.T) {
+	const members, routeLimit, seconds = 4, 20, 6
+	server := fleettest.StartRedis(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	time.AfterFunc(seconds*time.Second, cancel)
+	var slow [members]int
+	var fast atomic.Int64
+	var callers sync.WaitGroup
+	for i := range members {
+		transport, err := polite.New(polite.Config{
+			Base: politetest.New(politetest.Config{}), Store: storeOn(t, server, ""), StoreTimeout: 10 * time.Second,
+			Default: polite.Policy{
+				Rates:  []polite.Rate{polite.PerSecond(limit)},
+				Routes: map[string][]polite.Rate{"/slow": {polite.PerSecond(routeLimit)}},
+			},
+		})
+		require.NoError(t, err)
+		for path, count := range map[string]func(){"/slow": func() { slow[i]++ }, "/fast": func() { fast.Add(1) }} {
+			req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://api.test"+path, nil)
+			require.NoError(t, err)
+			callers.Go(func() {
+				for resp, err := transport.RoundTrip(req); err == nil; resp, err = transport.RoundTrip(req) {
+					resp.Body.Close()
+					count()
+				}
+			})
+		}
+	}
+	callers.Wait()
+	total := 0
+	for _, n := range slow {
+		total += n
+	}
+	t.Logf("%v slow calls, %d fast, %+v", slow, fast.Load(), server.Load())
+	assert.LessOrEqual(t, total, routeLimit*seconds+2)
+	assert.InDelta(t, 0.9*limit*seconds, total+int(fast.Load()), 0.11*limit*seconds, "all calls")
+	for _, n := range slow {
+		assert.InEpsilon(t, routeLimit*seconds/members, n, 0.3)
+	}
 }

@@ -114,7 +114,7 @@ func TestNarrowQuotas(t *testing.T) {
 		for i, m := range []*member{b, c, a} {
 			lease := m.ask(1)
 			assert.Zero(r, lease.Calls)
-			assert.Equal(r, time.Duration(i+1)*sec, lease.Wait)
+			assert.Equal(r, time.Duration(i+1)*sec-10*ms, lease.Wait, "less the host's backlog")
 		}
 		r.member("d", polite.PerSecond(100)).gets(10 * ms)
 

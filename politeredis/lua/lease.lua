@@ -68,6 +68,8 @@ local function reserve(rates, start, calls)
       -- that, or a high rate would lose a round trip in every SPAN.
       local rest, late = (calls - 1) * each * step(r), start - r.full
       local from = start - (late > 0 and late <= SPAN and min(late, rest / 5) or 0)
+      -- Nor is a hole left in a fast bucket's schedule for another quota's sake.
+      if r.full >= now and late > 0 and late <= SPAN and each * step(r) <= SPAN / 2 then from = r.full end
       if calls > 1 then gap = max(gap, (bucket.due(r, from, (calls - 1) * each, each) - start) / (calls - 1)) end
       bucket.spend(r, from, calls * each)
     elseif r.kind == 'fixed' then
@@ -117,14 +119,16 @@ local function decide()
   if start - now > req.maxWait then return 0, start, 0, 0 end
 
   -- A reservation for later than the widest quota is free would shut the other
-  -- routes out until then. The member gets a turn instead, to come back for.
+  -- routes out until then. The member gets a turn instead, and comes back for it
+  -- early by the widest quota's backlog.
   local calls = leaseSize(rates, start)
   local turn = slowest and slowest.turns[member]
   if start - widest > (turn and SPAN or 0) then
+    local at = now + start - widest
     if turn or size(slowest.turns) < MAX_MEMBERS then
-      slowest.turns[member] = {since = turn and turn.since or now, at = start, calls = calls}
+      slowest.turns[member] = {since = turn and turn.since or now, at = at, calls = calls}
     end
-    return 0, start, 0, 0
+    return 0, at, 0, 0
   end
   return calls, start, reserve(rates, start, calls)
 end

@@ -24,6 +24,13 @@ const (
 	// enough that clients which happen to call together do not empty it.
 	crowdLevel = 16
 
+	// maxLevel caps that level as a share of a small bucket, which would
+	// otherwise be full and overflow.
+	maxLevel = 0.4
+
+	// emptyPace is the share of the pace kept up at an empty level, to see it rise.
+	emptyPace = 0.2
+
 	// counterLevel is that level as a share of a sliding counter, which loses it
 	// again in every window.
 	counterLevel = 0.04
@@ -53,9 +60,12 @@ type crowd struct {
 	pace      float64 // for a flow at its target level, in units a second
 }
 
-func (c *crowd) present(f *flight) bool { return c.memory > 0 || f.members > 1 }
+// present reports whether to make room for others. While most of the quota is
+// left there is no need, and a job that fits is not slowed.
+func (c *crowd) present(f *flight) bool { return c.memory > 0 && c.contested || f.members > 1 }
 
-func (c *crowd) notice() { c.memory = crowdMemory }
+// clash records a refusal that only other clients can explain.
+func (c *crowd) clash() { c.memory, c.contested = crowdMemory, true }
 
 // likely reports whether we get too little of a flow to be its only client.
 func (c *crowd) likely(m *meter, f *flight) bool { return m.flow.known && c.share(f) < loneShare }
@@ -85,26 +95,28 @@ func (c *crowd) share(f *flight) float64 {
 	return share
 }
 
-// worthAsking reports whether, by the time a call of ours arrives, the others
-// will have left enough of a window for it.
+// worthAsking reports whether one call may go although less than that is ours:
+// by the time it arrives, the others will have left enough of the window.
 func (c *crowd) worthAsking(m *meter, f *flight, need float64) bool {
-	return m.left >= max(need, min(need/c.share(f)-need, m.size()/2))
+	return c.present(f) && f.pending.Calls() == 0 && m.left >= max(need, min(need/c.share(f)-need, m.size()/2))
 }
 
-func (c *crowd) compare(m *meter, f *flight, r *reading, now time.Time, need float64) {
+// compare learns from a reading that is independent of the meter's mark.
+func (c *crowd) compare(m *meter, f *flight, r *reading, need float64) {
 	ours, fell := float64(m.answered-m.mark.answered), float64(m.mark.remaining-r.remaining)
 	slack := 0.0
 	if m.flow.known {
 		slack = m.flow.rate * f.rtt.Seconds()
 	}
 	if fell > ours+m.pending(f)+slack {
-		c.notice()
+		c.memory = crowdMemory
 	} else if c.memory > 0 && !c.likely(m, f) {
 		c.memory--
 	}
-	c.contested = c.contested || float64(r.remaining) < m.size()/2
-	if m.flow.known {
-		fell += m.capacity() * r.sent.Sub(m.mark.sent).Seconds()
+	low := float64(r.remaining) < m.size()/2 || m.limit == 0
+	c.contested = low || c.contested && (c.memory > 0 || f.members > 1)
+	if m.flow.known && low { // a fuller one may have overflowed rather than been spent
+		fell += m.capacity(r) * r.sent.Sub(m.mark.sent).Seconds()
 	}
 	if fell > 0 && ours > 0 {
 		c.ours, c.all = c.ours*shareDecay+ours, c.all*shareDecay+fell
@@ -125,22 +137,23 @@ func (c *crowd) compare(m *meter, f *flight, r *reading, now time.Time, need flo
 }
 
 func (c *crowd) startPace(m *meter, f *flight) float64 {
-	return max(m.capacity()*c.share(f), 1/maxGuess.Seconds())
+	return max(m.capacity(&m.current)*c.share(f), 1/maxGuess.Seconds())
 }
 
+// target returns the level at which to keep a shared flow.
 func (c *crowd) target(m *meter, need float64) float64 {
 	if !m.flow.bucket {
 		return max(counterLevel*m.size(), 2*need)
 	}
 	target := max(defaultSpread*m.size(), crowdLevel*need)
 	if m.limit > 0 {
-		target = min(target, m.size()/2.5)
+		target = min(target, maxLevel*m.size())
 	}
 	return target
 }
 
 func (c *crowd) refused() {
-	c.notice()
+	c.clash()
 	c.pace *= rateCut
 }
 
@@ -150,7 +163,7 @@ func (c *crowd) paceAt(m *meter, f *flight, need float64) float64 {
 	if m.left > 2*target && (m.left-target)*c.portion(f)-m.pending(f) >= need {
 		return 0
 	}
-	return cmp.Or(c.pace, c.startPace(m, f)) * (max(0, m.left) + target/4) / (target * 1.25)
+	return cmp.Or(c.pace, c.startPace(m, f)) * (emptyPace + (1-emptyPace)*max(0, m.left)/target)
 }
 
 // paces reports whether the pace, rather than the demand, timed call.
@@ -165,12 +178,4 @@ func (m *meter) nextInCrowd(w *Wait, f *flight, need float64) {
 		// However small our share has become, look again once it could be full.
 		w.pace(f.sent.Add(min(limit.Seconds(need/pace), cmp.Or(m.longest, maxGuess))), Quota)
 	}
-}
-
-// capacity estimates the whole refill of a flow, in units a second.
-func (m *meter) capacity() float64 {
-	if m.longest == 0 || m.limit == 0 {
-		return m.flow.rate
-	}
-	return m.size() / m.longest.Seconds()
 }

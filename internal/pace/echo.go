@@ -17,6 +17,10 @@ const (
 	echoProofs = 3
 	echoDoubts = 2
 
+	// logBeyond keeps calls past the window, by more than its length can be
+	// misjudged, to see how long the oldest counts.
+	logBeyond = 4 * time.Second
+
 	// echoSlack, plus the network's jitter up to a maxSlackShare of the window,
 	// is added in case the earlier call travelled slower than the later will.
 	echoSlack     = 5 * time.Millisecond
@@ -47,17 +51,16 @@ func (e *echo) sent(m *meter, c Call, need float64) {
 		e.log = limit.Log{}
 		return
 	}
-	// Past the window, to see how long the oldest call counts.
-	e.log.Add(c.Sent, int64(need), max(e.window, e.longer)+4*time.Second)
+	e.log.Add(c.Sent, int64(need), max(e.window, e.longer)+logBeyond)
 }
 
 // read narrows down the window's length.
-func (e *echo) read(m *meter, f *flight, r *reading, now time.Time) {
+func (e *echo) read(m *meter, f *flight, r *reading) {
 	if r.window > 0 || r.reset.IsZero() || m.limit == 0 {
 		e.window = r.window
 		return
 	}
-	e.longer = max(e.longer, r.sure.Sub(now).Truncate(time.Second))
+	e.longer = max(e.longer, r.sure().Sub(r.heard).Truncate(time.Second))
 	counted := m.limit - r.remaining + int64(m.pending(f))
 	if oldest := e.log.Frees(counted-1, 0); !oldest.IsZero() && r.reset.After(oldest) {
 		if span := (r.reset.Sub(oldest) - f.minRTT/2).Truncate(time.Second); e.shorter == 0 || span < e.shorter {
@@ -77,7 +80,7 @@ func (e *echo) due(m *meter, f *flight, need float64) time.Time {
 	}
 	slack := echoSlack + min(2*(f.rtt-f.minRTT), time.Duration(maxSlackShare*float64(e.window)))
 	at := e.log.Frees(m.limit-int64(need), e.window+slack)
-	if at.IsZero() || m.left < need && at.Add(slack).Before(limit.Later(m.current.sent, m.current.sure)) {
+	if at.IsZero() || m.left < need && at.Add(slack).Before(limit.Later(m.current.sent, m.current.sure())) {
 		return m.reset
 	}
 	if e.sure() {

@@ -3,7 +3,6 @@ package pace
 import (
 	"time"
 
-	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
 )
 
@@ -30,13 +29,6 @@ const (
 	// more than that, the refill is taken not to be ours alone.
 	strikeWorth = 200
 	maxStrikes  = 3
-
-	// trialSlots is how many slots' worth of time a trial call leaves a quota to
-	// refill: more than one, so that it does not fail by a hair.
-	trialSlots = 2
-
-	// Each failed trial makes the rest before the next 8 times as long, this often.
-	maxTrialFailures = 4
 )
 
 // A flow is what is known of a quota that refills continuously, as a token
@@ -50,13 +42,6 @@ type flow struct {
 	from, half supply // the baseline's start, and what will replace it
 	strikes    float64
 	corrected  bool // a refusal has cut the rate
-
-	// Some flows look like windows until a call is tried before the reset.
-	trial  time.Duration // how long after exhaustion; 0 for no trial
-	trying bool
-	passed int8
-	failed int8
-	rest   int16 // resets to let pass before another trial
 }
 
 // supply is all that the quota had given by some time, spent or not.
@@ -65,92 +50,69 @@ type supply struct {
 	at    time.Time
 }
 
-func (fl *flow) hint(m *meter, r *dialect.Reading, now time.Time) {
-	if r.Refills && !r.Reset.IsZero() {
-		fl.known, fl.bucket = true, true
-		fl.rate = statedRate(m, r.Remaining, r.Reset.Sub(now)+r.Grain)
-	}
-}
-
 // statedRate is the least rate that fills the bucket by a reset meaning "full".
-func statedRate(m *meter, remaining int64, toReset time.Duration) float64 {
+func (m *meter) statedRate(r *reading) float64 {
+	toReset := r.reset.Sub(r.sent) + r.grain
 	if toReset <= 0 {
 		return 0
 	}
-	return max(0, m.size()-float64(remaining)-1) / toReset.Seconds()
+	return max(0, m.size()-float64(r.remaining)-1) / toReset.Seconds()
 }
 
 // compare learns from a reading that is independent of the meter's mark.
-func (fl *flow) compare(m *meter, f *flight, r *reading, now time.Time, need float64, scout bool) {
-	was := &m.mark
-	got := supply{float64(r.remaining + m.answered), r.sent}
-	full := m.limit > 0 && float64(r.remaining)+need >= float64(m.limit)
-	rose := r.remaining > was.remaining || float64(was.remaining) < need
-	// With others spending too, even holding level is a rise.
-	rose = rose || r.remaining == was.remaining && m.crowd.present(f)
-	early := now.Before(was.sure)
+func (fl *flow) compare(m *meter, f *flight, r *reading, need float64, scout bool) {
+	was, spent := &m.mark, float64(m.answered-m.mark.answered)
+	early := r.heard.Before(was.sure())
 	// A window's reset stays where it is; one that means "full" recedes.
-	receded := early && r.sure.After(was.reset)
-
+	receded := early && r.sure().After(was.reset)
 	fl.bucket = fl.bucket || receded || r.reset.IsZero()
 
-	tried := fl.trying && scout
-	if tried {
-		fl.trying, fl.passed = false, fl.passed+1
-	}
-	switch {
-	case fl.known:
-		fl.strikes = max(0, fl.strikes-float64(m.answered-was.answered)/need/strikeWorth)
-		fl.measure(m, f, got, need, full)
-	case rose && early && float64(r.remaining)+need+m.pending(f) < m.size(), receded,
-		rose && was.reset.IsZero() && was.window == 0,
-		tried && fl.passed >= 2 && r.reset.Sub(now) <= 2*r.grain:
-		fl.known, fl.from = true, supply{float64(was.remaining + was.answered), was.sent}
-		fl.half = fl.from
-		fl.rate = max(need, got.total-fl.from.total-1) / max(r.sent.Sub(was.sent), f.minRTT, time.Millisecond).Seconds()
-		if receded {
-			fl.rate = statedRate(m, r.remaining, r.reset.Sub(r.sent)+r.grain)
-		} else if m.limit > 0 && m.longest > 0 {
-			fl.rate = min(fl.rate, m.capacity())
-		}
-		m.scouted = time.Time{}
-	case !scout || !rose || fl.trial != 0:
-	case fl.rest > 0:
-		fl.rest--
-	default:
-		fl.planTrial(m, r, need, full)
-	}
-	if fl.known && fl.from.at.IsZero() || fl.known && full {
-		fl.from, fl.half = got, got
-	}
-}
-
-// planTrial decides, after a reset, whether this window may be a flow: if it
-// came back only in part, or is too short for its rounded reset to say much.
-func (fl *flow) planTrial(m *meter, r *reading, need float64, full bool) {
-	span := max(m.longest, r.window)
-	if m.limit > 0 && !r.reset.IsZero() && (!full || span < 2*r.grain) {
-		fl.trial = min(span/2, limit.Seconds(span.Seconds()*trialSlots*need/m.size()))
-	}
-}
-
-// failTrial puts off the next trial, for longer each time.
-func (fl *flow) failTrial() {
-	fl.failed = min(fl.failed+1, maxTrialFailures)
-	fl.trial, fl.trying, fl.passed, fl.rest = 0, false, 0, 1<<(3*fl.failed-2)
-}
-
-// trialDue returns when to try a call before the reset, or else the reset.
-func (fl *flow) trialDue(m *meter, f *flight) time.Time {
-	if fl.trial == 0 || m.crowd.present(f) || f.pending.Calls() > 0 {
-		return m.reset
-	}
-	return limit.Sooner(m.reset, f.sent.Add(fl.trial))
-}
-
-func (fl *flow) measure(m *meter, f *flight, got supply, need float64, full bool) {
-	if fl.from.at.IsZero() {
+	got := supply{float64(r.remaining + m.answered), r.sent}
+	full := m.limit > 0 && float64(r.remaining)+need >= float64(m.limit)
+	if fl.known {
+		fl.strikes = max(0, fl.strikes-spent/max(1, need)/strikeWorth)
+		fl.measure(f, got, need, full)
 		return
+	}
+
+	// With others spending too, even holding level is a rise.
+	rose := r.remaining > was.remaining || float64(was.remaining) < need || r.remaining == was.remaining && m.crowd.present(f)
+	whole := float64(r.remaining)+spent+m.pending(f) >= m.size()
+	passed := scout && m.trial.pass(r)
+	if receded || passed || rose && (early && !whole || was.reset.IsZero() && was.window == 0) {
+		fl.begin(m, f, r, got, need)
+		if receded {
+			fl.rate = m.statedRate(r)
+		}
+	} else if scout && rose {
+		m.trial.consider(m, r, need, whole)
+	}
+}
+
+// begin starts to treat the quota as a flow, at the rate seen since the mark.
+func (fl *flow) begin(m *meter, f *flight, r *reading, got supply, need float64) {
+	fl.known, fl.from = true, supply{float64(m.mark.remaining + m.mark.answered), m.mark.sent}
+	fl.half = fl.from
+	fl.rate = max(need, got.total-fl.from.total-1) / max(r.sent.Sub(m.mark.sent), f.minRTT, time.Millisecond).Seconds()
+	fl.rate = min(fl.rate, m.capacity(r))
+	m.scouted = time.Time{}
+}
+
+// capacity estimates the whole refill of a flow, in units a second.
+func (m *meter) capacity(r *reading) float64 {
+	switch {
+	case m.longest == 0 || m.limit == 0:
+		return m.flow.rate
+	case m.flow.bucket:
+		return max(m.flow.rate, m.statedRate(r))
+	}
+	return m.size() / m.longest.Seconds()
+}
+
+// measure updates the rate from the supply since the baseline's start.
+func (fl *flow) measure(f *flight, got supply, need float64, full bool) {
+	if fl.from.at.IsZero() {
+		fl.from, fl.half = got, got
 	}
 	span := got.at.Sub(fl.from.at)
 	// Less one, since both counts were rounded down.
@@ -170,11 +132,13 @@ func (fl *flow) measure(m *meter, f *flight, got supply, need float64, full bool
 	case span >= 2*f.rtt && span > 0:
 		fl.rate = max(fl.rate, least)
 	}
-	if long(fl.half) {
-		fl.from, fl.half = fl.half, got
-	}
-	if fl.rate == 0 && long(fl.from) {
+	switch {
+	case full: // it may have overflowed, so the baseline starts again
+		fl.from, fl.half = got, got
+	case fl.rate == 0 && long(fl.from):
 		fl.known = false
+	case long(fl.half):
+		fl.from, fl.half = fl.half, got
 	}
 }
 
@@ -184,7 +148,7 @@ func (fl *flow) refused(m *meter, f *flight) {
 		m.crowd.refused()
 	case fl.strikes > maxStrikes, m.crowd.likely(m, f):
 		fl.strikes = 0
-		m.crowd.notice()
+		m.crowd.clash()
 	default:
 		fl.rate, fl.corrected = fl.rate*rateCut, true
 	}

@@ -61,7 +61,9 @@ func (w *modelWorld) request(c *modelCall) *http.Request {
 	} else {
 		ctx, c.cancel = context.WithCancel(ctx)
 	}
-	ctx = polite.WithPriority(ctx, c.Priority)
+	if c.Priority != 0 {
+		ctx = polite.WithPriority(ctx, c.Priority)
+	}
 	if c.Requests != 1 {
 		ctx = polite.WithCost(ctx, "", c.Requests)
 	}

@@ -2,9 +2,13 @@ package polite_test
 
 import (
 	"net/http"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/polite/polite"
 )
@@ -63,4 +67,34 @@ func TestModelCases(t *testing.T) {
 			modelRun(t, s, false, func(play func()) { synctest.Test(t, func(*testing.T) { play() }) })
 		})
 	}
+}
+
+// The model updates only while all is at rest, so it cannot draw this.
+func TestModelUpdateDuringPartition(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		updated := make(chan struct{})
+		transport, err := polite.New(polite.Config{
+			Base: baseFunc(func(*http.Request) (*http.Response, error) {
+				return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+			}),
+			Default: polite.Policy{
+				Rates:     []polite.Rate{polite.PerHour(1)},
+				Partition: func(*http.Request) string { <-updated; return "" },
+			},
+		})
+		require.NoError(t, err)
+		start := time.Now()
+		var calls sync.WaitGroup
+		for range 2 {
+			calls.Go(func() {
+				_, err := (&http.Client{Transport: transport}).Get("https://a.test")
+				assert.NoError(t, err)
+			})
+		}
+		synctest.Wait()
+		require.NoError(t, transport.Update(polite.Config{}))
+		close(updated)
+		calls.Wait()
+		assert.Zero(t, time.Since(start), "a call waited under the old rate")
+	})
 }

@@ -5,6 +5,7 @@ package polite_test
 
 import (
 	"net/http"
+	"slices"
 	"time"
 
 	"pgregory.net/rapid"
@@ -38,6 +39,7 @@ type modelConfig struct {
 
 	Grouped, Partitioned  bool
 	Classifier, RetryAll  bool
+	Observed              bool // by a logger and an event hook
 	MaxInFlight, MaxQueue int
 	MaxAttempts           int
 	MaxPause              time.Duration
@@ -128,8 +130,20 @@ func modelDraw(t *rapid.T, calm bool) modelScenario {
 	// Few hosts and paths make long lines; many make deep trees.
 	hosts := modelOneOf(t, "hosts", []string{"a.test"}, []string{"a.test", "b.test", "c.test"})
 	paths := modelOneOf(t, "paths", []string{"/x/1"}, []string{"/x/1", "/y/1", "/z"}, []string{"/x/1", "/x/2", "/x/3", "/x/4", "/y/1", "/z"})
-	call := rapid.Custom(func(t *rapid.T) modelCallSpec { return modelDrawCall(t, hosts, paths, calm) })
+	// Plain reads under plain settings take a short cut, which chance would miss.
+	plain := modelRarely(t, "plain", 3)
+	call := rapid.Custom(func(t *rapid.T) modelCallSpec {
+		c := modelDrawCall(t, hosts, paths, calm)
+		if plain && !modelRarely(t, "fancy", 4) {
+			c.Method, c.Body, c.OwnKey, c.NoWait, c.NoRetry = http.MethodGet, modelNoBody, false, false, false
+			c.Priority, c.Requests, c.Tokens = 0, 1, 0
+		}
+		return c
+	})
 	config := modelDrawConfig(t)
+	if plain {
+		config = config.plain()
+	}
 
 	step := rapid.Custom(func(t *rapid.T) modelStep {
 		s := modelStep{Sleep: modelOneOf(t, "sleep", 0, 10*modelMs, 50*modelMs, 100*modelMs, 333*modelMs, time.Second, 4*time.Second)}
@@ -145,6 +159,9 @@ func modelDraw(t *rapid.T, calm bool) modelScenario {
 			s.Settle = &modelSettle{rapid.IntRange(0, 20).Draw(t, "call"), modelOneOf(t, "tokens", 0, 3, 15)}
 		case action == "update" && !calm:
 			s.Update = new(modelDrawUpdate(t, config))
+			if plain && !modelRarely(t, "fancy", 3) {
+				*s.Update = s.Update.plain()
+			}
 		default:
 			s.Poke = true
 		}
@@ -177,6 +194,7 @@ func modelDrawConfig(t *rapid.T) modelConfig {
 		Grouped:     rapid.Bool().Draw(t, "grouped"),
 		Partitioned: rapid.Bool().Draw(t, "partitioned"),
 		Classifier:  rapid.Bool().Draw(t, "classifier"),
+		Observed:    rapid.Bool().Draw(t, "observed"),
 		RetryAll:    modelRarely(t, "retry all", 3),
 		MaxInFlight: modelOneOf(t, "in flight", 0, 0, 1, 3),
 		MaxQueue:    modelOneOf(t, "queue", 0, 0, 0, 4),
@@ -195,6 +213,11 @@ func modelDrawConfig(t *rapid.T) modelConfig {
 		c.TotalRates = modelDrawRates(t, "total rates")
 	}
 	return c
+}
+
+func (c modelConfig) plain() modelConfig {
+	rates := slices.DeleteFunc(slices.Clone(c.Rates), func(r polite.Rate) bool { return r.Unit != "" })
+	return modelConfig{Rates: rates, MaxQueue: c.MaxQueue, MaxPause: c.MaxPause, Learning: c.Learning, Spread: c.Spread, Keys: c.Keys}
 }
 
 // modelDrawUpdate often keeps the rates, which must then hold across the change.

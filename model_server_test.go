@@ -79,11 +79,10 @@ func (w *modelWorld) settings(c *modelConfig) polite.Config {
 			return resp == nil || resp.StatusCode != http.StatusOK, nil
 		}
 	}
-	cfg := polite.Config{
-		Base:    w,
-		Default: p,
-		Logger:  slog.New(modelLogger{slog.DiscardHandler}),
-		OnEvent: func(ctx context.Context, _ polite.Event) { modelCallOf(ctx).use(modelInOnEvent) },
+	cfg := polite.Config{Base: w, Default: p}
+	if c.Observed {
+		cfg.Logger = slog.New(modelLogger{slog.DiscardHandler})
+		cfg.OnEvent = func(ctx context.Context, _ polite.Event) { modelCallOf(ctx).use(modelInOnEvent) }
 	}
 	if c.Grouped {
 		cfg.Hosts = map[string]polite.Policy{"a.test": {Group: "g"}, "b.test": {Group: "g"}}

@@ -72,6 +72,7 @@ func wireServe(t *testing.T, major int, writes []wireWrite) *wireServer {
 	s := &wireServer{t: t, writes: writes}
 	s.Server = httptest.NewUnstartedServer(s)
 	s.EnableHTTP2 = major == 2
+	s.TLS = &tls.Config{CurvePreferences: []tls.CurveID{tls.X25519}} // the cheapest, for thousands of handshakes
 	s.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
 	s.Config.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		return context.WithValue(ctx, wireConnKey{}, conn.(*tls.Conn).NetConn())

@@ -4,6 +4,7 @@ package polite_test
 
 import "testing"
 
+// Half go over each protocol.
 func TestWireHundredThousandWrites(t *testing.T) {
-	wireBothProtocols(t, wireJob{writes: 100_000, oneIn: 20, fates: wireAllFates()})
+	wireBothProtocols(t, wireJob{writes: 100_000 / 2, oneIn: 20, fates: wireAllFates()})
 }

@@ -195,6 +195,10 @@ func TestRecordsAreBounded(t *testing.T) {
 	r.run("no rates", func(r *rig) {
 		r.member("a").ask(1000)
 		assert.Less(r, size(r), 200)
+		written := r.client.Get(r.Context(), r.mainKey()).Val()
+		r.pass(100 * ms)
+		r.member("a").ask(1000)
+		assert.Equal(r, written, r.client.Get(r.Context(), r.mainKey()).Val(), "nothing new is not written")
 		assert.InDelta(r, time.Minute, r.client.PTTL(r.Context(), r.mainKey()).Val(), float64(10*sec))
 	})
 	r.run("a window of millions", func(r *rig) {

@@ -10,10 +10,11 @@ local member, cost = req.member, req.cost
 local clock = redis.call('TIME')
 local now = clock[1] * SECOND + clock[2]
 
-local recs = {}
+local recs, same = {}, {}
 for i, value in ipairs(redis.call('MGET', unpack(KEYS))) do
   local rec, isNew = load(value, now)
   age(rec, now)
+  same[i] = unchanged(rec, req.quotas[i], member, now)
   hear(rec, req.quotas[i], req, now, isNew)
   recs[i] = rec
 end
@@ -139,6 +140,6 @@ local reply = {calls, ceil(start - now), ceil(gap * 1000), floor(valid), paused 
 local expected = (paused or start - now <= req.maxWait) and start or now
 for i, rec in ipairs(recs) do
   reply[#reply + 1] = memberCount(rec, now)
-  save(KEYS[i], rec, member, expected, now)
+  if not same[i] or expected > now then save(KEYS[i], rec, member, expected, now) end
 end
 return reply

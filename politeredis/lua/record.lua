@@ -157,6 +157,13 @@ local function report(rec, news, now)
   w.left, w.lowest = min(w.left, news.remaining), min(w.lowest, news.remaining)
 end
 
+-- unchanged reports whether a request can add nothing to a record but that the
+-- member is still there, which it was a moment ago.
+local function unchanged(rec, quota, member, now)
+  return not next(rec.rates) and not next(rec.windows) and #quota.rates + #quota.reported == 0 and quota.pause <= 0
+    and min(rec.at, rec.members[member] or 0) > now - SECOND / 2
+end
+
 -- hear takes in all that a request says of one quota.
 local function hear(rec, quota, req, now, isNew)
   local member = req.member

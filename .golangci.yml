@@ -11,6 +11,10 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+  exclusions:
+    rules:
+      # These errors begin with the name of the field at fault.
+      - {path: ^settings\.go$, linters: [staticcheck], text: ST1005}
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

@@ -13,8 +13,6 @@ import (
 	"github.com/polite/polite"
 )
 
-const modelMs = time.Millisecond
-
 type modelScenario struct {
 	Config modelConfig
 	Steps  []modelStep
@@ -146,7 +144,7 @@ func modelDraw(t *rapid.T, calm bool) modelScenario {
 	}
 
 	step := rapid.Custom(func(t *rapid.T) modelStep {
-		s := modelStep{Sleep: modelOneOf(t, "sleep", 0, 10*modelMs, 50*modelMs, 100*modelMs, 333*modelMs, time.Second, 4*time.Second)}
+		s := modelStep{Sleep: modelOneOf(t, "sleep", 0, 10*msec, 50*msec, 100*msec, 333*msec, time.Second, 4*time.Second)}
 		if modelRarely(t, "idle", 40) {
 			s.Sleep = 3 * time.Minute
 		}
@@ -172,7 +170,7 @@ func modelDraw(t *rapid.T, calm bool) modelScenario {
 
 func modelDrawRates(t *rapid.T, label string) []polite.Rate {
 	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) polite.Rate {
-		r := polite.Rate{N: modelOneOf(t, "n", 1, 2, 3, 10), Per: modelOneOf(t, "per", time.Second, 300*modelMs, 5*time.Second)}
+		r := polite.Rate{N: modelOneOf(t, "n", 1, 2, 3, 10), Per: modelOneOf(t, "per", time.Second, 300*msec, 5*time.Second)}
 		if modelRarely(t, "weighted", 3) {
 			r.N, r.Unit = r.N*10, "tokens"
 		}
@@ -204,7 +202,7 @@ func modelDrawConfig(t *rapid.T) modelConfig {
 		Spread:      modelOneOf(t, "spread", 0.0, 1, -1),
 		Keys:        modelOneOf(t, "keys", polite.KeysSent, polite.KeysTrusted, polite.KeysOff),
 		// Equal to no latency, so that it is never in doubt whether a reply was seen.
-		AttemptTimeout: modelOneOf(t, "attempt timeout", 0, 0, 450*modelMs),
+		AttemptTimeout: modelOneOf(t, "attempt timeout", 0, 0, 450*msec),
 	}
 	if rapid.Bool().Draw(t, "routed") {
 		c.Routes = map[string][]polite.Rate{"/x/": modelDrawRates(t, "x"), "/y/": modelDrawRates(t, "y")}
@@ -242,10 +240,10 @@ func modelDrawCall(t *rapid.T, hosts, paths []string, calm bool) modelCallSpec {
 		Priority: modelOneOf(t, "priority", 0, 0, 0, 1, -1),
 		Requests: modelOneOf(t, "requests", 1, 1, 1, 1, 1, 2, 0),
 		Tokens:   modelOneOf(t, "tokens", 0, 0, 4, 9, 25),
-		Timeout:  modelOneOf(t, "timeout", 0, 0, 0, 0, 100*modelMs, time.Second, 7*time.Second),
+		Timeout:  modelOneOf(t, "timeout", 0, 0, 0, 0, 100*msec, time.Second, 7*time.Second),
 		NoWait:   modelRarely(t, "no wait", 12),
 		NoRetry:  modelRarely(t, "no retry", 12),
-		Linger:   modelOneOf(t, "linger", 0, 0, 100*modelMs, 2*time.Second),
+		Linger:   modelOneOf(t, "linger", 0, 0, 100*msec, 2*time.Second),
 		ReadOnly: modelRarely(t, "read only", 4),
 		Replies:  rapid.SliceOfN(rapid.Custom(func(t *rapid.T) modelReply { return modelDrawReply(t, calm) }), 0, 4).Draw(t, "replies"),
 	}
@@ -267,7 +265,7 @@ func modelDrawCall(t *rapid.T, hosts, paths []string, calm bool) modelCallSpec {
 func modelDrawReply(t *rapid.T, calm bool) modelReply {
 	r := modelReply{
 		Kind:    modelOneOf(t, "kind", modelOK, modelServerError, modelDropAfter, modelDialError, modelDropBefore, modelUntraced),
-		Latency: modelOneOf(t, "latency", 0, 10*modelMs, 100*modelMs, 700*modelMs, 3*time.Second),
+		Latency: modelOneOf(t, "latency", 0, 10*msec, 100*msec, 700*msec, 3*time.Second),
 		Stalls:  modelRarely(t, "stalls", 8),
 	}
 	if calm || modelRarely(t, "plain", 3) {

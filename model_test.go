@@ -229,7 +229,7 @@ func (w *modelWorld) poke() {
 
 // drain waits for every call to return, and looks for what they left behind.
 func (w *modelWorld) drain() {
-	for nap := 10 * modelMs; time.Since(w.began) < modelHorizon; nap += nap / 4 {
+	for nap := 10 * msec; time.Since(w.began) < modelHorizon; nap += nap / 4 {
 		if w.pick(0, func(c *modelCall) bool { return !c.returned }) == nil {
 			break
 		}
@@ -249,7 +249,7 @@ func (w *modelWorld) drain() {
 	}
 	for _, b := range w.bodies {
 		w.check(b.closed.Load(), "%s was not closed", b.name)
-		b.Close()
+		_ = b.Close()
 	}
 
 	before := modelGoroutinesCreated()

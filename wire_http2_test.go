@@ -4,6 +4,7 @@ package polite_test
 // server cannot be made to send them, so this file has a responder of its own.
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"io"
@@ -124,5 +125,36 @@ func TestWireHTTP2Resends(t *testing.T) {
 				assert.EqualValues(t, 1, received.Load())
 			}
 		})
+	}
+}
+
+// A base may make requests of its own with the call's context, and so with its
+// trace. They must not be taken for resends.
+func TestWireBaseFetchesAToken(t *testing.T) {
+	for major := 1; major <= 2; major++ {
+		for _, size := range []int{0, 10} {
+			tokens, api := wireServe(t, major, make([]wireWrite, 2)), wireServe(t, major, []wireWrite{{size: size}})
+			inner := api.Client().Transport
+			fetchToken := func(ctx context.Context) {
+				req, err := http.NewRequestWithContext(ctx, http.MethodPost, tokens.URL+"/1", nil)
+				require.NoError(t, err)
+				resp, err := inner.RoundTrip(req)
+				require.NoError(t, err)
+				resp.Body.Close()
+			}
+			transport, err := polite.New(polite.Config{Base: baseFunc(func(req *http.Request) (*http.Response, error) {
+				fetchToken(req.Context())
+				defer fetchToken(req.Context()) // as after a 401
+				return inner.RoundTrip(req)
+			})})
+			require.NoError(t, err)
+
+			resp, err := transport.RoundTrip(wireRequest(t, api.URL, &api.writes[0], new(atomic.Int64)))
+			require.NoError(t, err)
+			resp.Body.Close()
+			tokens.stop()
+			api.stop()
+			assert.EqualValues(t, 1, api.writes[0].arrivals.Load())
+		}
 	}
 }

@@ -108,7 +108,7 @@ func (s *wireServer) ServeHTTP(rw http.ResponseWriter, req *http.Request) {
 		_, _ = io.CopyN(io.Discard, req.Body, int64(w.size/2))
 		fallthrough
 	case wireCutBefore:
-		conn.Close()
+		_ = conn.Close()
 		return
 	case wireEarly:
 		wireRefuse(rw, req, fate)
@@ -125,7 +125,7 @@ func (s *wireServer) ServeHTTP(rw http.ResponseWriter, req *http.Request) {
 	}
 
 	if fate == wireCutRunning {
-		conn.Close()
+		_ = conn.Close()
 	}
 	if _, seen := w.keys.LoadOrStore(req.Header.Get("Idempotency-Key"), true); !seen || !w.trusted {
 		w.executed.Add(1)
@@ -133,7 +133,7 @@ func (s *wireServer) ServeHTTP(rw http.ResponseWriter, req *http.Request) {
 	switch fate {
 	case wireCutAfter:
 		_ = http.NewResponseController(rw).Flush()
-		conn.Close()
+		_ = conn.Close()
 	case wireAborted:
 		panic(http.ErrAbortHandler)
 	case wireFailed:

@@ -41,7 +41,7 @@ func TestOutageNeitherStopsNorLiftsTheLimit(t *testing.T) {
 				})
 				for from := time.Duration(0); from < 12*sec; from += 50 * msec {
 					n := sentBetween(sent, from, from+sec)
-					require.True(t, 140 <= n && n <= 210, "%d calls in the second from %v", n, from)
+					require.True(rigs[0], 140 <= n && n <= 210, "%d calls in the second from %v", n, from)
 				}
 				assert.InDelta(t, 600, sentBetween(sent, 3*sec, 6*sec), 4)
 				assert.InDelta(t, 200, sentBetween(sent, 12*sec, 13*sec), 1)

@@ -64,6 +64,7 @@ func TestBesideRedisRate(t *testing.T) {
 		{"redis_rate, burst 10", theirs, withBurst(limit, 10)},
 		{"redis_rate.PerSecond (burst 200)", theirs, withBurst(limit, limit)},
 	}
+	margin := contender{"politeredis, given 194 a second", ours, withBurst(194, 0)}
 	untold := []contender{{"politeredis, given no rate", ours, nil}}
 	table := report.Table{{"Server", "Client", "Lost", "Refusals", "Use of the limit", "Furthest from an equal share", "Round trips a call", "Commands a call"}}
 	for _, s := range []struct {
@@ -72,7 +73,7 @@ func TestBesideRedisRate(t *testing.T) {
 		contenders []contender
 	}{
 		{"token bucket of 20", politetest.Config{Algorithm: politetest.TokenBucket, Burst: 20, Dialect: politetest.RetryAfter}, told},
-		{"fixed window", politetest.Config{Dialect: politetest.RetryAfter}, told},
+		{"fixed window", politetest.Config{Dialect: politetest.RetryAfter}, append([]contender{margin}, told...)},
 		{"fixed window, reported in headers", politetest.Config{Dialect: politetest.Discord}, untold},
 		{"token bucket of 200, reported in headers", politetest.Config{Algorithm: politetest.TokenBucket, Dialect: politetest.OpenAI, StartSpent: true}, untold},
 	} {

@@ -228,3 +228,18 @@ func TestFleetDoesNotSpinOnAnEmptyAnswer(t *testing.T) {
 		assert.LessOrEqual(t, len(store.requests()), 100)
 	})
 }
+
+func TestFleetOneRefusalDoesNotCostAMemberItsShare(t *testing.T) {
+	inFleet(t, 8, fleetAt(polite.PerSecond(200)), func(_ *memoryStore, rigs []*rig) {
+		for _, r := range rigs {
+			r.always("*", says(200).after(msec))
+		}
+		sent := keepBusy(rigs, 8, 20*sec, func() {
+			rigs[0].advanceTo(2 * sec)
+			rigs[0].on("busy", says(429, "Retry-After: 1"))
+		})
+		for _, r := range rigs {
+			assert.InEpsilon(t, len(sent)/len(rigs), len(r.attempts("busy")), 0.2)
+		}
+	})
+}

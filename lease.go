@@ -17,6 +17,10 @@ const (
 
 	maxLease = 1 << 16
 
+	// maxBackdate bounds the calls that a learned pace lets go together after
+	// they have waited for a lease.
+	maxBackdate = time.Second
+
 	// minAskGap keeps a store that grants nothing from being asked in a loop.
 	minAskGap = time.Millisecond
 )
@@ -249,4 +253,12 @@ func (w *waiter) maxWait(now time.Time) time.Duration {
 		return limit.Forever
 	}
 	return max(0, w.latest.Sub(now))
+}
+
+// leaseWait returns how long the calls on p have to wait for the fleet's others.
+func (h *host) leaseWait(p *path) time.Duration {
+	if h.fleet == nil || h.fleet.down {
+		return 0
+	}
+	return min(p.home().shared().backlog, maxBackdate)
 }

@@ -54,3 +54,10 @@ func (p *Pacer) Budgets(now time.Time, o *Options) []Budget {
 func (p *Pacer) JustSpent() bool {
 	return slices.ContainsFunc(p.meters, func(m meter) bool { return m.news && m.isWindow() && m.left < 1 })
 }
+
+// Backdate returns the slot to record for a call that spent waited in the fleet's
+// line. Were that added to the gap of a learned pace, the member would get one
+// call in each round of the others' leases, and its pace would never be put to the test.
+func (p *Pacer) Backdate(slot time.Time, waited time.Duration) time.Time {
+	return limit.Sooner(slot, limit.Later(p.search.next, slot.Add(-waited)))
+}

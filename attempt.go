@@ -31,7 +31,7 @@ func (c *call) send() error {
 	if c.write {
 		conns = new(connTrace)
 		if once {
-			conns.stop, conns.hasBody = cancel, body != nil && body != http.NoBody
+			conns.stop, conns.url = cancel, c.req.URL
 		}
 		ctx = conns.attach(ctx)
 	}
@@ -51,6 +51,7 @@ func (c *call) send() error {
 			c.err = errResend // rather than the cancellation that did it
 		}
 		c.outcome.unsent = c.err != nil && conns.unsent(c.err)
+		c.outcome.declined = c.outcome.unsent && conns.got.Load() > 0
 		c.doubtful = c.doubtful || conns.resent()
 	}
 	if cancel != nil {

@@ -145,7 +145,7 @@ func (c *call) wait(w *waiter) error {
 				continue
 			}
 			// The call now belongs to another host's queue.
-			c.seq, c.moved = 0, true
+			c.seq, c.accepted = 0, true
 			moved, err := c.enter()
 			if moved == nil {
 				return err
@@ -172,7 +172,7 @@ func (c *call) finish() (*http.Response, error) {
 	}
 	c.resp = nil
 	if weighted := c.cost != nil || c.policy.weighted; weighted || c.attempts > 1 || c.waited > 0 {
-		attachReceipt(resp, &receipt{Stats{c.attempts, c.waited}, weighted, c.turn})
+		attachReceipt(resp, &receipt{stats: Stats{c.attempts, c.waited}, weighted: weighted, turn: c.turn})
 	}
 	return resp, nil
 }

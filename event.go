@@ -53,11 +53,12 @@ const (
 	// might have helped. Reason is what stood in the way.
 	EventGiveUp EventKind = "give-up"
 
-	// EventStoreDown and EventStoreUp say that [Config.Store] has failed for a
-	// host, with Err, and that it is back. The next call to the host delivers
-	// them, and only Quota is set besides.
+	// EventStoreDown says that [Config.Store] has failed for a host, with Err.
+	// The next call to the host delivers it, and only Quota is set besides.
 	EventStoreDown EventKind = "store-down"
-	EventStoreUp   EventKind = "store-up"
+
+	// EventStoreUp says likewise that the store is back.
+	EventStoreUp EventKind = "store-up"
 )
 
 // A Reason is a short, stable word for why something happened, fit for a metric

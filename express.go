@@ -46,7 +46,7 @@ func (t *table) expressTurn(req *http.Request, s *settings, turn *turn) bool {
 	turn.Seq, turn.Sent, turn.host, turn.path[partitionLevel] = h.seq, now, h, q
 	turn.open, turn.version = true, h.version
 	q.users++
-	q.charge(turn.Call, h.slot(due, now))
+	q.charge(turn.Call, h.slot(due, now), 0)
 	q.faults.earn()
 	return true
 }

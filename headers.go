@@ -47,7 +47,9 @@ type outcome struct {
 	signals   dialect.Signals
 	exhausted bool      // some reported quota has nothing left
 	resumeAt  time.Time // as far as is known, when the queue will move again
+	declined  bool      // by HTTP/2, unprocessed: routine, so not counted as a fault
 	alone     bool      // the call is to back off by itself
+	yields    bool      // its retry is to go behind the calls now waiting
 	hopeless  bool      // the server holds the queue for longer than MaxPause
 }
 

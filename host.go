@@ -63,7 +63,7 @@ type claim struct {
 	deadline time.Time
 	write    bool
 	noWait   bool
-	moved    bool // from another queue, by Update
+	accepted bool // it has been in a queue, so MaxQueue no longer applies
 	ctx      context.Context
 }
 
@@ -164,10 +164,10 @@ func (h *host) quotas() iter.Seq[*quota] {
 }
 
 func (h *host) forget(q *quota) {
-	switch {
-	case q == h.main:
+	switch q {
+	case h.main:
 		h.main = nil
-	case q == h.others[q.key]:
+	case h.others[q.key]:
 		delete(h.others, q.key)
 	default:
 		return

@@ -65,7 +65,7 @@ func (h *host) enterLocked(c *claim, t *turn, now time.Time) (*waiter, error) {
 	if w.state == waiting && c.noWait && !h.awaitsStore(w) {
 		h.dismiss(w, &WaitError{RetryAt: h.forecast(w, now), reason: reasonNoWait}, now)
 	}
-	if w.state == waiting && !c.retry && !c.moved && int(w.path.home().waiting) > h.policy.MaxQueue {
+	if w.state == waiting && !c.accepted && int(w.path.home().waiting) > h.policy.MaxQueue {
 		h.dismiss(w, ErrQueueFull, now)
 	}
 	if w.state == waiting {

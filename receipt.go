@@ -46,12 +46,22 @@ func SettleCost(resp *http.Response, unit string, n int) {
 	if extra < 0 && t.version != h.version {
 		return // today's rates may never have been charged for it
 	}
-	for _, q := range t.path {
-		if q != nil {
-			q.rates.Settle(t.Sent, now, unit, extra)
+	settle := func(charged time.Time, extra int64) {
+		for _, q := range t.path {
+			if q != nil {
+				q.rates.Settle(charged, now, unit, extra)
+			}
 		}
+		h.settleSent(&t.path, charged, unit, extra)
 	}
-	h.settleSent(&t.path, t.Sent, unit, extra)
+	// An earlier top-up was charged when it was made, so it is given back first.
+	if up := &r.topUp; extra > 0 {
+		*up = topUp{unit, extra, now}
+	} else if back := min(-extra, up.n); up.unit == unit && back > 0 {
+		settle(up.at, -back)
+		up.n, extra = up.n-back, extra+back
+	}
+	settle(t.Sent, extra)
 	t.Cost = t.Cost.With(unit, cost)
 	h.advancePath(&t.path, now)
 }
@@ -62,6 +72,14 @@ type receipt struct {
 	stats    Stats
 	weighted bool
 	turn     turn
+	topUp    topUp
+}
+
+// A topUp is the latest amount that settling added to a cost.
+type topUp struct {
+	unit string
+	n    int64
+	at   time.Time
 }
 
 // receiptKey holds the response, since a caller may reuse its request's context.

@@ -57,7 +57,7 @@ func (c *call) userWantsRetry() (retry bool) {
 // The response is drained last, so that one handed back is still intact.
 func (c *call) prepareRetry() (obstacle Reason) {
 	o := &c.outcome
-	isFault := !o.holds() && o.class != busy
+	isFault := !o.holds() && o.class != busy && !o.declined
 	if isFault {
 		c.faults++
 	}
@@ -80,7 +80,11 @@ func (c *call) prepareRetry() (obstacle Reason) {
 		return reasonBudget
 	}
 	c.doubtful = c.doubtful || o.mayHaveRun()
-	c.retry = true
+	c.accepted, c.retry = true, !o.yields
+	if o.yields {
+		// First in line, it would stop the queue again, or meet the same bad slot.
+		c.seq = 0
+	}
 	c.emit(EventRetry, limit.Later(c.notBefore, o.resumeAt).Sub(o.at), o.reason())
 	if c.resp != nil {
 		replay.Keep(c.resp, bodyLimit, bodyPatience)

@@ -29,20 +29,20 @@ func (h *host) grant(c *claim, p *path, due, now time.Time, t *turn) {
 	}
 	for _, q := range p {
 		if q != nil {
-			t.probe = q.charge(t.Call, slot) || t.probe
+			t.probe = q.charge(t.Call, slot, h.leaseWait(p)) || t.probe
 		}
 	}
-	if !c.retry {
+	if !c.accepted {
 		p[partitionLevel].faults.earn()
 	}
 }
 
 // charge records a call that was due at slot, and reports whether it is a probe.
-func (q *quota) charge(c pace.Call, slot time.Time) (probe bool) {
+func (q *quota) charge(c pace.Call, slot time.Time, waited time.Duration) (probe bool) {
 	q.rates.Spend(slot, c.Sent, c.Cost)
 	q.inFlight++
 	q.used = c.Sent
-	return q.pacer.Sent(c, slot)
+	return q.pacer.Sent(c, q.pacer.Backdate(slot, waited))
 }
 
 // now is time.Now at half the cost, since it reads the monotonic clock alone.
@@ -155,7 +155,7 @@ func (c *call) answer(q, subject, refuser *quota, readings []dialect.Reading) {
 	}
 	held := q.pacer.Answered(c.turn.Call, o.at, a, &c.turn.host.policy.learning, backoffDelay)
 	if q == refuser {
-		o.alone, c.history = !held, q.pacer.History()
+		o.alone, o.yields, c.history = !held, held && a.Repeat, q.pacer.History()
 	}
 }
 

@@ -27,10 +27,11 @@ type meter struct {
 	longest    time.Duration // the longest wait to a reset seen
 
 	current reading
-	left    float64   // current.remaining, brought forward to at
-	at      time.Time // which matters only for a flow
-	reset   time.Time // when to look again if there is no credit
-	asked   bool      // reset comes from Retry-After, which beats all else
+	left    float64       // current.remaining, brought forward to at
+	at      time.Time     // which matters only for a flow
+	reset   time.Time     // when to look again if there is no credit
+	asked   bool          // reset comes from Retry-After, which beats all else
+	late    time.Duration // how long after its stated reset there is anything to have
 	guess   time.Duration
 
 	scouted time.Time // when the first call after a reset went, while it is out
@@ -185,7 +186,7 @@ func (m *meter) sentInWindow(f *flight, c Call, need float64) {
 	}
 	switch {
 	case echoed && m.echo.sure():
-	case m.scouted.IsZero() && (reset || m.left-m.pending(f) < need):
+	case m.scouted.IsZero() && (reset || m.left-m.pending(f) < need || early && !c.Sent.Before(m.trial.due(m, f))):
 		m.scouted, m.trial.trying = c.Sent, early && !echoed
 	case !m.scouted.IsZero() && short && !m.echo.sure():
 		// The scout is slow rather than refused: expect what the last reset brought.

@@ -130,8 +130,12 @@ func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wai
 		p.gate.open(&w, &p.flight)
 	}
 	p.gate.next(&w, &p.flight, o.Refusals && p.search.pacedBefore())
-	if o.Refusals && (p.gate.probing || !p.Probing()) { // a probe waits for the hold alone
+	switch {
+	case !o.Refusals:
+	case !p.Probing() || p.gate.probing:
 		w.pace(p.search.next, Learned)
+	case !p.gate.lasting:
+		w.pace(p.search.firstProbe(&p.flight), Learned)
 	}
 	if o.Headers {
 		for i := range p.meters {
@@ -220,6 +224,7 @@ func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff fu
 func (p *Pacer) refused(c Call, now time.Time, a *Answer, learn bool, backoff func(int) time.Duration) (held bool) {
 	p.search.refused(c.Seq > p.gate.episode)
 	if !p.gate.covers(c) {
+		learn = learn && p.search.heeds(c.Sent, a.AtLeast > 0)
 		if a.Wait == 0 && !spent(a.Readings) && (a.Repeat || p.gate.excuse(&p.flight, c)) {
 			if learn {
 				p.search.nearMiss(&p.flight, c)
@@ -231,6 +236,9 @@ func (p *Pacer) refused(c Call, now time.Time, a *Answer, learn bool, backoff fu
 		}
 	}
 	p.gate.hold(&p.flight, c, now, a, backoff)
+	if p.gate.streak == provenStreak {
+		p.search.heeds(c.Sent, true)
+	}
 	return true
 }
 

@@ -81,7 +81,7 @@ func (m *meter) read(f *flight, c Call, now time.Time, a *Answer, report *dialec
 		m.meet(f, c, &r, report.Refills, spentOut)
 	case spentOut && c.Seq > m.informed:
 		if m.informed = f.last; !echoed {
-			m.mistaken(f, scout)
+			m.mistaken(f, &r, need, scout)
 		}
 	case independent && a.Verdict == Admitted:
 		m.crowd.compare(m, f, &r, need)
@@ -111,7 +111,7 @@ func (m *meter) meet(f *flight, c Call, r *reading, refills, spentOut bool) {
 }
 
 // mistaken learns from a refusal that the meter should have foreseen.
-func (m *meter) mistaken(f *flight, scout bool) {
+func (m *meter) mistaken(f *flight, r *reading, need float64, scout bool) {
 	switch {
 	case m.flow.known:
 		m.flow.refused(m, f)
@@ -119,6 +119,10 @@ func (m *meter) mistaken(f *flight, scout bool) {
 		m.trial.fail()
 	case !scout:
 		m.crowd.clash()
+	case r.reset.After(m.current.reset.Add(r.grain / 2)):
+		// A new window with nothing in it yet, as a sliding counter's begins.
+		m.trial.consider(m, r, need, false)
+		m.late = m.trial.after
 	}
 }
 
@@ -137,7 +141,7 @@ func (m *meter) believe(f *flight, r *reading, need float64, fresh bool) bool {
 
 	switch now := r.heard; {
 	case r.reset.After(now):
-		m.reset = r.reset
+		m.reset = r.reset.Add(m.late)
 	case !r.reset.IsZero():
 		// Rounded down, or stale: either way it tells only that it is near.
 		m.reset = limit.Later(r.reset.Add(r.grain), now.Add(r.grain/4))

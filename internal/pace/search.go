@@ -45,6 +45,9 @@ const (
 
 	// unlimited is the pace, in calls a second, past which none is kept.
 	unlimited = 1e6
+
+	// slowest is the least pace. A limit below it is left to the holds.
+	slowest = 1.0 / 60
 )
 
 // A search infers the limit of a server that only refuses. It counts in
@@ -60,6 +63,8 @@ type search struct {
 	trimmed  uint64  // calls up to this Seq were sent before the last trim
 	warned   bool    // there has been a spell of refusals
 	binding  bool    // the pace, not the demand, timed the last call
+
+	doubt *doubt // nil until the first refusal
 
 	began time.Time // when the current run of calls did
 	calls float64   // in it, less those refused
@@ -85,13 +90,14 @@ func (s *search) count(c Call) {
 }
 
 func (s *search) sent(f *flight, c Call, slot time.Time) {
-	if f.pending.Calls() == 0 && c.Sent.Sub(f.heard) > time.Second {
+	if f.pending.Calls() == 0 && s.calls > 1 && c.Sent.Sub(f.heard) > time.Second {
 		lull := c.Sent.Sub(limit.Later(f.heard, s.next)).Seconds()
-		if lull*max(1, s.calls) > lullGaps*f.sent.Sub(s.began).Seconds() {
+		if lull*s.calls > lullGaps*f.sent.Sub(s.began).Seconds() {
 			s.began, s.calls = c.Sent, 0
 		}
 	}
 	s.count(c)
+	s.doubt.countSent()
 	if s.pace > 0 {
 		gap := float64(c.Cost.Of(limit.Requests)) / s.pace
 		s.binding = slot.Sub(s.next).Seconds() <= gap
@@ -115,21 +121,22 @@ func (s *search) admitted() {
 }
 
 func (s *search) refused(probe bool) {
+	s.doubt.countRefused()
 	s.calls = max(0, s.calls-1)
 	if s.ended != nil && !probe {
 		s.ended.calls = max(0, s.ended.calls-1)
 	}
 }
 
-// until describes the current run as if it stopped at a refusal.
-func (s *search) until(stopped time.Time) run {
+// stop describes the current run as if a refusal had stopped it.
+func (s *search) stop(stopped time.Time) run {
 	r := run{began: s.began, stopped: stopped, calls: s.calls, first: !s.warned, cut: headroom, patience: max(minPatience, s.patience/2)}
 	r.pace = min(max(1, s.calls)/max(0, stopped.Sub(s.began).Seconds()), unlimited)
 	if s.pace > 0 && (s.binding || s.pace < r.pace) {
 		r.pace, r.paced = s.pace, true
-		if s.grown < s.patience/3 {
-			r.cut = min(2*s.cut, maxCut)
-		}
+	}
+	if r.paced && s.grown < s.patience/3 {
+		r.cut = min(2*s.cut, maxCut)
 	}
 	return r
 }
@@ -137,19 +144,20 @@ func (s *search) until(stopped time.Time) run {
 // nearMiss trims the pace after a lone refusal, once for all calls in flight.
 func (s *search) nearMiss(f *flight, c Call) {
 	if c.Seq > s.trimmed {
-		r := s.until(c.Sent)
+		r := s.stop(c.Sent)
 		s.settle(r.pace, r.pace*(1-headroom), headroom, r.patience)
 		s.trimmed = f.last
 	}
 }
 
 func (s *search) settle(safe, settled, cut, patience float64) {
+	safe, settled = max(safe, slowest), max(settled, slowest)
 	s.pace, s.settled, s.cut, s.patience, s.grown = min(safe, settled), settled, cut, patience, 0
 }
 
 // paused ends the run with the refusal of c.
 func (s *search) paused(c Call) {
-	r := s.until(c.Sent)
+	r := s.stop(c.Sent)
 	s.ended, s.warned = &r, true
 }
 
@@ -195,7 +203,36 @@ func (s *search) probed(now time.Time, sp spell) {
 	s.settle(safe, settled, r.cut, patience)
 }
 
+// firstProbe returns when the pace before the spell would have sent a call.
+// Later probes wait for the hold alone, lest other clients starve a slow one.
+func (s *search) firstProbe(f *flight) time.Time {
+	if s.ended == nil || !s.ended.paced {
+		return time.Time{}
+	}
+	return f.sent.Add(limit.Seconds(1 / s.ended.pace))
+}
+
 // pacedBefore reports whether there was a learned pace when the spell began.
 func (s *search) pacedBefore() bool { return s.pace > 0 && (s.ended == nil || s.ended.paced) }
 
 func (s *search) recovered() { s.ended = nil }
+
+// heeds reports whether a refusal is to be learned from.
+func (s *search) heeds(now time.Time, proven bool) bool {
+	if s.doubt == nil {
+		s.doubt = new(doubt)
+	}
+	before := *s.doubt
+	ignore := s.doubt.ignores(now, s.settled, proven)
+	switch {
+	case ignore && !before.testing():
+		earlier := max(before.best, doubtFall*s.settled)
+		s.settle(earlier, earlier, headroom, minPatience)
+	case !ignore && before.testing():
+		// Back to what got through, for this refusal to cut from.
+		got := max(before.slow, (before.calls-before.refused)/max(now.Sub(before.began), time.Millisecond).Seconds())
+		s.settle(got, got, headroom, minPatience)
+		s.began, s.calls = now.Add(-limit.Seconds(1/s.pace)), 1
+	}
+	return !ignore
+}

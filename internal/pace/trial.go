@@ -48,7 +48,7 @@ func (t *trial) consider(m *meter, r *reading, need float64, whole bool) {
 
 // due returns when to try a call, or else the meter's reset.
 func (t *trial) due(m *meter, f *flight) time.Time {
-	if t.after == 0 || m.crowd.present(f) || f.pending.Calls() > 0 {
+	if t.after == 0 || f.pending.Calls() > 0 {
 		return m.reset
 	}
 	return limit.Sooner(m.reset, f.sent.Add(t.after))

@@ -158,7 +158,9 @@ func (c *call) wait(w *waiter) error {
 // giveUp ends a call that cannot go on, with its last outcome if it has one.
 func (c *call) giveUp(reason Reason, err error) (*http.Response, error) {
 	if c.attempts == 0 {
-		c.err = err
+		if c.err = err; followsWrite(c.req) {
+			c.err = &redirectError{err}
+		}
 	}
 	c.emit(EventGiveUp, 0, reason)
 	return c.finish()

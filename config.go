@@ -12,7 +12,8 @@ import (
 type Config struct {
 	// Base sends each attempt. Put whatever must be fresh on every attempt,
 	// such as a token or a signature, in here rather than around the
-	// Transport. If nil, http.DefaultTransport is used.
+	// Transport. A write whose key is not relied on reaches it without GetBody,
+	// so that net/http cannot resend it. If nil, http.DefaultTransport is used.
 	Base http.RoundTripper
 
 	// Default is the policy for every host. Each host has a quota of its own.
@@ -60,7 +61,8 @@ type Config struct {
 type Policy struct {
 	// Rates are ceilings that all hold at once and that no header raises.
 	// With a Partition, each partition has them to itself. If there are none,
-	// the only ceiling is the one learned from the server.
+	// the only ceiling is the one learned from the server. Give a long quota a
+	// [Rate.Window], or calls are spaced evenly over all of its period.
 	Rates []Rate
 
 	// Routes gives some calls a quota of their own, with rates that hold on
@@ -84,7 +86,8 @@ type Policy struct {
 	Group string
 
 	// MaxInFlight caps the calls in progress on a quota. A call counts until
-	// its response body is closed or read to the end. Zero means no cap.
+	// its response body is closed or read to the end, or its connection is
+	// upgraded. Zero means no cap.
 	MaxInFlight int
 
 	// MaxQueue caps the calls waiting on a quota, so that overload shows as

@@ -1,5 +1,5 @@
 // Package polite paces outgoing HTTP calls so that they finish as fast as an API
-// allows, are almost never refused, and never execute a write twice.
+// allows, are almost never refused, and are not retried into duplicate writes.
 //
 //	client := &http.Client{Transport: new(polite.Transport)}
 //

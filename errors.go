@@ -22,8 +22,12 @@ var ErrStoreDown = errors.New("polite: store is down")
 // it would outlast the deadline or [Policy.MaxPause], or the caller asked for
 // no wait. If the deadline was the reason, it matches
 // [context.DeadlineExceeded].
+//
+// When http.Client.Timeout expires, net/http replaces any error with its own.
+// To tell an unsent call from a sent one every time, use a context deadline.
 type WaitError struct {
-	// RetryAt is the earliest time at which the call could have gone.
+	// RetryAt is the earliest time at which the call could have gone. It is now
+	// if that cannot be known, as when Policy.MaxInFlight held the call.
 	RetryAt time.Time
 
 	reason Reason
@@ -52,3 +56,17 @@ type attemptTimeout struct{}
 func (attemptTimeout) Error() string        { return "polite: no response within AttemptTimeout" }
 func (attemptTimeout) Timeout() bool        { return true }
 func (attemptTimeout) Is(target error) bool { return target == context.DeadlineExceeded }
+
+// redirectError ends a redirect that was not sent, from a write that was. It
+// hides the errors that promise "not sent", lest the caller repeat the write.
+type redirectError struct{ cause error }
+
+func (e *redirectError) Error() string {
+	return "polite: the write was answered, but its redirect could not be followed (" + string(reasonFor(e.cause)) + ")"
+}
+
+func (e *redirectError) Timeout() bool { return errors.Is(e.cause, context.DeadlineExceeded) }
+
+func (e *redirectError) Is(target error) bool {
+	return (target == context.DeadlineExceeded || target == context.Canceled) && errors.Is(e.cause, target)
+}

@@ -56,7 +56,7 @@ func (h *host) enterLocked(c *claim, t *turn, now time.Time) (*waiter, error) {
 		c.seq = h.seq
 	}
 	if due, ok := h.clear(c, &p, now); ok && (c.cost == nil || h.affords(c, &p)) && h.leased(c, &p, now) {
-		h.grant(c, &p, due, now, t)
+		h.grant(c, &p, due, now, c.retry, t)
 		return nil, nil
 	}
 
@@ -263,7 +263,7 @@ func (h *host) release(w *waiter, now time.Time, todo *worklist) {
 		return
 	}
 	h.unseat(w)
-	h.grant(&w.claim, &w.path, due, now, &w.turn)
+	h.grant(&w.claim, &w.path, due, now, true, &w.turn)
 	w.settle(nil)
 }
 

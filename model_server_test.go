@@ -20,10 +20,11 @@ import (
 )
 
 type modelAttempt struct {
-	config *modelConfig
-	at     time.Time
-	tick   int
-	key    string
+	refunded bool // its tokens, after a refusal
+	config   *modelConfig
+	at       time.Time
+	tick     int
+	key      string
 
 	answered bool
 	flying   bool
@@ -175,6 +176,10 @@ func (w *modelWorld) depart(c *modelCall, a *modelAttempt, reply modelReply, res
 	unseen := c.PanicIn == modelInRefused && a.config.Classifier && c.uses+1 == c.PanicOn
 	if a.status == http.StatusOK || a.status == http.StatusInternalServerError || unseen {
 		return
+	}
+	if reply.Kind != modelUnavailable && a.tick >= w.updated {
+		w.settleTokens(c, a, -c.Tokens) // a refusal did no work
+		a.refunded = true
 	}
 	scope := a.config.route(&c.modelCallSpec)
 	switch {

@@ -160,6 +160,14 @@ func (w *modelWorld) cancel(n int) {
 	w.locked(func() { w.check(!c.queued(), "call %d still waits after being canceled", c.id) })
 }
 
+func (w *modelWorld) settleTokens(c *modelCall, a *modelAttempt, extra int) {
+	for _, account := range w.ledger.accounts(w.config, a.config.scopes(&c.modelCallSpec)...) {
+		if account.Rate.Unit == "tokens" {
+			account.settle(a, time.Now(), extra)
+		}
+	}
+}
+
 func (w *modelWorld) settle(s modelSettle) {
 	// Only a recent call: the quota of an older one may have been forgotten.
 	c := w.pick(s.Call, func(c *modelCall) bool {
@@ -171,15 +179,15 @@ func (w *modelWorld) settle(s modelSettle) {
 	w.locked(func() {
 		w.logf("call %d is settled at %d tokens", c.id, s.Tokens)
 		last := c.attempts[len(c.attempts)-1]
-		if s.Tokens < c.Tokens && last.tick < w.updated {
+		extra := s.Tokens - c.Tokens
+		if last.refunded {
+			extra = s.Tokens
+		}
+		if extra < 0 && last.tick < w.updated {
 			return // nothing is given back across an Update
 		}
-		for _, account := range w.ledger.accounts(w.config, last.config.scopes(&c.modelCallSpec)...) {
-			if account.Rate.Unit == "tokens" {
-				account.settle(last, time.Now(), s.Tokens-c.Tokens)
-			}
-		}
-		c.Tokens = s.Tokens
+		w.settleTokens(c, last, extra)
+		c.Tokens, last.refunded = s.Tokens, false
 	})
 	func() {
 		defer w.survive(c)

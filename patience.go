@@ -11,15 +11,14 @@ import (
 
 // latest returns the last moment for sending c, or zero if it has no deadline.
 // A write needs a round trip to spare: cut off midway, its fate is unknown.
-func (c *claim) latest(roundTrip time.Duration) time.Time {
-	if c.write && !c.deadline.IsZero() {
-		return c.deadline.Add(-roundTrip)
+func (c *claim) latest(now time.Time, roundTrip time.Duration) time.Time {
+	if !c.write || c.deadline.IsZero() {
+		return c.deadline
 	}
-	return c.deadline
-}
-
-func (c *claim) tooLate(at time.Time, roundTrip time.Duration) bool {
-	return !c.deadline.IsZero() && !at.Before(c.latest(roundTrip))
+	if left := c.deadline.Sub(now); roundTrip >= left {
+		roundTrip = max(0, left/2) // its caller expects it to be quicker than most
+	}
+	return c.deadline.Add(-roundTrip)
 }
 
 // affords reports whether every quota of p could ever hold c's cost.

@@ -49,7 +49,8 @@ func PerSecond(n int) Rate { return Rate{N: n, Per: time.Second} }
 // PerMinute returns a rate of n evenly spaced requests a minute.
 func PerMinute(n int) Rate { return Rate{N: n, Per: time.Minute} }
 
-// PerHour returns a rate of n evenly spaced requests an hour.
+// PerHour returns a rate of n evenly spaced requests an hour. For a quota that
+// may be spent at full speed, write a [Rate] with a Window instead.
 func PerHour(n int) Rate { return Rate{N: n, Per: time.Hour} }
 
 // maxUnitLen keeps the text of every valid Rate within maxRateText.

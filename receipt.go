@@ -46,22 +46,14 @@ func SettleCost(resp *http.Response, unit string, n int) {
 	if extra < 0 && t.version != h.version {
 		return // today's rates may never have been charged for it
 	}
-	settle := func(charged time.Time, extra int64) {
-		for _, q := range t.path {
-			if q != nil {
-				q.rates.Settle(charged, now, unit, extra)
-			}
-		}
-		h.settleSent(&t.path, charged, unit, extra)
-	}
 	// An earlier top-up was charged when it was made, so it is given back first.
 	if up := &r.topUp; extra > 0 {
 		*up = topUp{unit, extra, now}
 	} else if back := min(-extra, up.n); up.unit == unit && back > 0 {
-		settle(up.at, -back)
+		t.settle(up.at, now, unit, -back)
 		up.n, extra = up.n-back, extra+back
 	}
-	settle(t.Sent, extra)
+	t.settle(t.Sent, now, unit, extra)
 	t.Cost = t.Cost.With(unit, cost)
 	h.advancePath(&t.path, now)
 }

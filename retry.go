@@ -72,7 +72,7 @@ func (c *call) prepareRetry() (obstacle Reason) {
 		return reasonUnsafe
 	case o.hopeless, o.signals.Wait > c.policy.MaxPause:
 		return reasonMaxPause
-	case c.tooLate(limit.Later(c.notBefore, o.resumeAt), c.turn.roundTrip):
+	case !c.deadline.IsZero() && !limit.Later(c.notBefore, o.resumeAt).Before(c.latest(o.at, c.turn.roundTrip)):
 		return reasonDeadline
 	case !c.body.Replayable(c.ctx):
 		return reasonBody

@@ -36,7 +36,10 @@ func New(cfg Config) (*Transport, error) {
 // Wrap returns a copy of client whose calls go through a new [Transport], built
 // on the client's own so that its TLS, proxy and authentication settings hold.
 // A nil client means http.DefaultClient. It is an error to set cfg.Base, or to
-// wrap a client twice.
+// wrap a client whose transport is a Transport already.
+//
+// For [Transport.Update] and [Transport.Snapshot], use the copy's
+// Transport.(*polite.Transport).
 func Wrap(client *http.Client, cfg Config) (*http.Client, error) {
 	if cfg.Base != nil {
 		return nil, errors.New("polite: Base must not be set for Wrap, which builds on the client's own transport")
@@ -96,7 +99,7 @@ func (c *call) run(t *Transport, req *http.Request) (*http.Response, error) {
 	}
 }
 
-// Update replaces the settings, except for cfg.Base and cfg.Store, which it
+// Update replaces all settings, the logger and the hook included, except for cfg.Base and cfg.Store, which it
 // ignores. Waiting calls follow the new settings, in the same order unless
 // those move them to another quota, and what has been spent and learned is
 // kept. After an error nothing has changed.

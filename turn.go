@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/pace"
 )
 
@@ -20,9 +21,9 @@ type turn struct {
 }
 
 // grant charges c to its pinned path and fills in its turn.
-func (h *host) grant(c *claim, p *path, due, now time.Time, t *turn) {
+func (h *host) grant(c *claim, p *path, due, now time.Time, queued bool, t *turn) {
 	h.seq++
-	*t = turn{Call: pace.Call{Seq: h.seq, Sent: now, Cost: c.cost}, host: h, path: *p, open: true, version: h.version}
+	*t = turn{Call: pace.Call{Seq: h.seq, Sent: now, Cost: c.cost, Queued: queued}, host: h, path: *p, open: true, version: h.version}
 	slot := h.slot(due, now)
 	if h.fleet != nil {
 		h.spendLease(c, p, now)
@@ -101,6 +102,10 @@ func (c *call) report(readings []dialect.Reading, bodyOpen bool) path {
 		}
 	}
 
+	if o.class == refused {
+		t.refund(o.at)
+	}
+
 	now := o.at
 	t.roundTrip = told[partitionLevel].pacer.RoundTrip()
 	if !bodyOpen {
@@ -120,6 +125,27 @@ func (c *call) report(readings []dialect.Reading, bodyOpen bool) path {
 		o.resumeAt, o.hopeless = h.earliest(&c.claim, &told, nil, now)
 	}
 	return told
+}
+
+// refund gives back what a refused call would have spent on the work itself. It
+// still counts as a request.
+func (t *turn) refund(now time.Time) {
+	for _, a := range t.Cost {
+		if a.Unit != limit.Requests && t.version == t.host.version {
+			t.settle(t.Sent, now, a.Unit, -a.N)
+			t.Cost = t.Cost.With(a.Unit, 0)
+		}
+	}
+}
+
+// settle corrects by extra what the turn's rates were charged at the time given.
+func (t *turn) settle(charged, now time.Time, unit string, extra int64) {
+	for _, q := range t.path {
+		if q != nil {
+			q.rates.Settle(charged, now, unit, extra)
+		}
+	}
+	t.host.settleSent(&t.path, charged, unit, extra)
 }
 
 // refuser returns the quota that a refusal holds. A named bucket takes it only

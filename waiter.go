@@ -52,7 +52,7 @@ func newWaiter(h *host, c *claim, p path, now time.Time) *waiter {
 		wake:    make(chan struct{}, 1),
 		done:    c.ctx.Done(),
 		arrived: now,
-		latest:  c.latest(p[partitionLevel].pacer.RoundTrip()),
+		latest:  c.latest(now, p[partitionLevel].pacer.RoundTrip()),
 	}
 }
 

@@ -1,9 +1,6 @@
 package pace
 
-import (
-	"cmp"
-	"time"
-)
+import "time"
 
 const (
 	// The search is doubted once it has cut the pace to one part in doubtFall of
@@ -14,7 +11,7 @@ const (
 	// throughputSample is how many admissions what gets through is measured over.
 	throughputSample = 16
 
-	// The doubt is borne out while the earlier pace gets doubtGain times as much
+	// The doubt is borne out while climbing gets doubtGain times as much
 	// through as the slow one asked for, judged from doubtSample admissions on.
 	doubtGain   = 1.3
 	doubtSample = 16
@@ -22,33 +19,44 @@ const (
 	// provenStreak is how many holds in a row show a limit rather than bad luck.
 	provenStreak = 4
 
-	// It ends when refusals exceed noiseMargin times their share at the slow
-	// pace, and the lone ones, by more than noiseSpare: there is a limit after all.
-	noiseMargin = 1.5
-	noiseSpare  = 6
+	// A test that ends within doubtRest admissions is not repeated for as many.
+	doubtRest = 1000
+
+	// It ends when more than lightNoise of calls are refused, by noiseSpare. Any
+	// more could be a crowd, which pushing on would turn into a storm. Only where
+	// even the slowest pace is refused is heavyNoise put up with.
+	lightNoise = 0.1
+	heavyNoise = 0.4
+	noiseSpare = 6
 )
 
 // A doubt keeps the search from cutting the pace without end when slowing down
-// does not help, as with a server that sheds a share of all calls. It goes back
-// to the earlier pace, and ignores refusals for as long as that does better.
+// does not help, as with a server that sheds a share of all calls. It lets the
+// pace climb, and ignores refusals for as long as that does better.
 type doubt struct {
 	best           float64   // admissions a second, in the best sample
 	sampled        time.Time // when the current one began, at a refusal
 	calls, refused float64   // since then, or since the test began
-	share          float64   // of calls refused, over the last few samples
+	rest           int32     // calls to go before another test
+	heavy          bool      // the slowest pace did not help
 
 	began  time.Time // the test; zero if there is none
 	slow   float64   // the pace that it is measured against
-	noise  float64   // the share of calls that may be refused
-	excess float64   // refusals beyond that
+	excess float64   // refusals beyond those put up with
 }
 
 func (d *doubt) testing() bool { return !d.began.IsZero() }
 
 func (d *doubt) countSent() {
-	if d != nil {
-		d.calls, d.excess = d.calls+1, max(d.excess-d.noise, -noiseSpare)
+	if d == nil {
+		return
 	}
+	noise := lightNoise
+	if d.heavy {
+		noise = heavyNoise
+	}
+	d.rest = max(0, d.rest-1)
+	d.calls, d.excess = d.calls+1, max(d.excess-noise, -noiseSpare)
 }
 
 func (d *doubt) countRefused() {
@@ -57,23 +65,37 @@ func (d *doubt) countRefused() {
 	}
 }
 
-// ignores reports whether a refusal at this pace is to be taken for noise. One
-// that proves a wait of some length never is.
-func (d *doubt) ignores(now time.Time, pace float64, proven bool) bool {
+// throughput returns the admissions a second from since to now.
+func (d *doubt) throughput(since, now time.Time) float64 {
+	return (d.calls - d.refused) / max(now.Sub(since), time.Millisecond).Seconds()
+}
+
+func (d *doubt) resample(now time.Time) { d.sampled, d.calls, d.refused = now, 0, 0 }
+
+// weigh is told of a refusal at this pace, and begins or ends the test. One that
+// proves a wait of some length is never noise.
+func (d *doubt) weigh(now time.Time, pace float64, proven bool) {
 	admitted := d.calls - d.refused
 	switch {
 	case d.testing():
-		gains := admitted < doubtSample || admitted > doubtGain*d.slow*now.Sub(d.began).Seconds()
-		if proven || !gains || d.excess > noiseSpare {
-			*d = doubt{}
+		got := d.throughput(d.began, now)
+		if proven || d.excess > noiseSpare || admitted >= doubtSample && got < doubtGain*d.slow {
+			d.best, d.heavy = max(d.slow, got), d.heavy && d.excess <= noiseSpare
+			if admitted < doubtRest {
+				d.rest = doubtRest
+			}
+			d.began = time.Time{}
+			d.resample(now)
 		}
 	case proven, d.sampled.IsZero():
-		*d = doubt{sampled: now}
-	case pace > 0 && pace <= max(d.best/doubtFall, slowest):
-		*d = doubt{began: now, slow: pace, noise: noiseMargin*d.share + 1.0/loneEvery}
+		d.best, d.heavy = 0, false
+		d.resample(now)
+	case pace > 0 && (pace <= slowest || pace <= d.best/doubtFall && d.rest <= 0):
+		*d = doubt{best: d.best, heavy: d.heavy || pace <= slowest, began: now, slow: pace}
 	case admitted >= throughputSample && now.After(d.sampled):
-		got, share := admitted/now.Sub(d.sampled).Seconds(), d.refused/d.calls
-		*d = doubt{best: max(d.best, got), sampled: now, share: cmp.Or(d.share, share)*3/4 + share/4}
+		if d.heavy || d.refused <= 2*lightNoise*d.calls {
+			d.best = max(d.best, d.throughput(d.sampled, now))
+		}
+		d.resample(now)
 	}
-	return d.testing()
 }

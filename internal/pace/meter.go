@@ -41,6 +41,7 @@ type meter struct {
 	answered int64  // the cost of all calls admitted
 	informed uint64 // calls up to this Seq were sent before the last lesson
 	misses   int8   // answers in a row that left the quota out
+	varies   bool   // its limit has changed, as it does from one model to another
 	trusted  bool   // it has been read on an admitted call
 	news     bool   // read since the fleet was last told
 

@@ -25,9 +25,10 @@ type Options struct {
 
 // A Call is one attempt.
 type Call struct {
-	Seq  uint64 // rises with every call sent, since times can tie
-	Sent time.Time
-	Cost limit.Cost
+	Seq    uint64 // rises with every call sent, since times can tie
+	Sent   time.Time
+	Cost   limit.Cost
+	Queued bool // it had to wait
 }
 
 // Verdict is what became of a call.
@@ -163,7 +164,7 @@ func (p *Pacer) Calm(now time.Time) bool {
 func (p *Pacer) Fits(cost limit.Cost, o *Options) bool {
 	return !o.Headers || !slices.ContainsFunc(p.meters, func(m meter) bool {
 		n, _ := cost.Stated(m.unit)
-		return m.limit > 0 && n > max(m.limit, m.top)
+		return m.limit > 0 && !m.varies && n > max(m.limit, m.top)
 	})
 }
 

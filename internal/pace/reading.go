@@ -55,7 +55,7 @@ type mark struct {
 func (m *meter) read(f *flight, c Call, now time.Time, a *Answer, report *dialect.Reading) (explained bool) {
 	if report.Limit != m.limit && report.Limit > 0 {
 		// What was learned may have been of another quota.
-		*m = meter{name: m.name, unit: m.unit, limit: report.Limit, trusted: m.trusted}
+		*m = meter{name: m.name, unit: m.unit, limit: report.Limit, trusted: m.trusted, varies: m.limit > 0}
 	}
 	r := reading{report.Remaining, c.Sent, now, f.last, report.Reset, report.Grain, report.Window}
 	need := m.need(c.Cost)

@@ -21,6 +21,9 @@ const (
 	// the pace grows with the cube, and soon finds a limit that was lifted.
 	minPatience = 100
 
+	// spellPatience replaces it after a spell, which costs several refusals.
+	spellPatience = 140
+
 	// pauseWorth stretches that patience to this many times the calls that the
 	// last pause cost, so that pauses take a small share of the time. It is
 	// bounded by runWorth times the calls that the estimate rests on.
@@ -37,11 +40,23 @@ const (
 	// fairSample is how many calls it takes for a share of them to mean something.
 	fairSample = 8
 
+	// On fewer, the pace to climb to falls to no less than scantCut of what it
+	// was, or scantClimb times the safe one.
+	scantCut   = 0.6
+	scantClimb = 8
+
 	// A pause is long if it is more than the run before it over longPause.
 	longPause = 10
 
-	// lullGaps is how many usual gaps make a lull, which says nothing of the limit.
-	lullGaps = 20
+	// A call that follows a lull starts a new run: how fast calls came was the
+	// caller's choice, so one refusal then says nothing of the limit. For
+	// waryCalls after a refusal it takes a longLull, since a second one would.
+	lull      = 100 * time.Millisecond
+	longLull  = 30 * time.Second
+	waryCalls = 100
+
+	// lapse is how many calls in a row a pace may fail to slow before it is dropped.
+	lapse = 200
 
 	// unlimited is the pace, in calls a second, past which none is kept.
 	unlimited = 1e6
@@ -64,6 +79,12 @@ type search struct {
 	warned   bool    // there has been a spell of refusals
 	binding  bool    // the pace, not the demand, timed the last call
 
+	wary  int32  // admissions left of waryCalls
+	slack uint32 // admissions since the pace last timed a call
+
+	burst float64 // half of what the server has been seen to take at once
+	saved float64 // of those, earned by idling
+
 	doubt *doubt // nil until the first refusal
 
 	began time.Time // when the current run of calls did
@@ -76,6 +97,7 @@ type run struct {
 	began, stopped time.Time
 	calls          float64
 	pace           float64 // at its end
+	settled        float64 // the pace that it was climbing to or growing from
 	first          bool    // no spell came before it
 	paced          bool    // by the search, rather than by demand or a rate
 	cut, patience  float64 // for the next, before the pause is counted
@@ -90,22 +112,32 @@ func (s *search) count(c Call) {
 }
 
 func (s *search) sent(f *flight, c Call, slot time.Time) {
-	if f.pending.Calls() == 0 && s.calls > 1 && c.Sent.Sub(f.heard) > time.Second {
-		lull := c.Sent.Sub(limit.Later(f.heard, s.next)).Seconds()
-		if lull*s.calls > lullGaps*f.sent.Sub(s.began).Seconds() {
+	if idle := c.Sent.Sub(f.heard); idle > lull && !c.Queued && f.pending.Calls() == 0 {
+		if s.wary == 0 || idle > longLull {
 			s.began, s.calls = c.Sent, 0
 		}
+		s.saved = min(s.burst, s.saved+max(0, c.Sent.Sub(s.next).Seconds())*s.pace)
 	}
 	s.count(c)
 	s.doubt.countSent()
-	if s.pace > 0 {
-		gap := float64(c.Cost.Of(limit.Requests)) / s.pace
-		s.binding = slot.Sub(s.next).Seconds() <= gap
-		s.next = limit.CatchUp(slot, c.Sent, gap).Add(limit.Seconds(gap))
+	if s.pace == 0 {
+		return
 	}
+	cost := float64(c.Cost.Of(limit.Requests))
+	if cost <= s.saved {
+		s.saved, s.next, s.binding = s.saved-cost, c.Sent, false
+		return
+	}
+	gap := cost / s.pace
+	s.binding = slot.Sub(s.next).Seconds() <= gap
+	s.next = limit.CatchUp(slot, c.Sent, gap).Add(limit.Seconds(gap))
 }
 
 func (s *search) admitted() {
+	s.wary = max(0, s.wary-1)
+	if s.slack++; s.binding {
+		s.slack = 0
+	}
 	switch {
 	case s.pace == 0 || !s.binding:
 	case s.pace < s.settled:
@@ -115,12 +147,16 @@ func (s *search) admitted() {
 		x := s.grown / s.patience
 		s.pace *= 1 + min(3*headroom*x*x/s.patience, maxGrowth)
 	}
-	if s.pace > unlimited {
-		s.pace, s.next = 0, time.Time{}
+	if s.pace > unlimited || s.slack > lapse {
+		s.pace, s.next, s.slack = 0, time.Time{}, 0
 	}
 }
 
 func (s *search) refused(probe bool) {
+	s.wary, s.slack = waryCalls, 0
+	if s.saved > 0 {
+		s.burst, s.saved = s.burst/2, 0
+	}
 	s.doubt.countRefused()
 	s.calls = max(0, s.calls-1)
 	if s.ended != nil && !probe {
@@ -130,7 +166,7 @@ func (s *search) refused(probe bool) {
 
 // stop describes the current run as if a refusal had stopped it.
 func (s *search) stop(stopped time.Time) run {
-	r := run{began: s.began, stopped: stopped, calls: s.calls, first: !s.warned, cut: headroom, patience: max(minPatience, s.patience/2)}
+	r := run{began: s.began, stopped: stopped, calls: s.calls, settled: s.settled, first: !s.warned, cut: headroom, patience: max(minPatience, s.patience/2)}
 	r.pace = min(max(1, s.calls)/max(0, stopped.Sub(s.began).Seconds()), unlimited)
 	if s.pace > 0 && (s.binding || s.pace < r.pace) {
 		r.pace, r.paced = s.pace, true
@@ -143,11 +179,16 @@ func (s *search) stop(stopped time.Time) run {
 
 // nearMiss trims the pace after a lone refusal, once for all calls in flight.
 func (s *search) nearMiss(f *flight, c Call) {
-	if c.Seq > s.trimmed {
-		r := s.stop(c.Sent)
-		s.settle(r.pace, r.pace*(1-headroom), headroom, r.patience)
-		s.trimmed = f.last
+	r := s.stop(c.Sent)
+	if c.Seq <= s.trimmed || r.pace >= unlimited {
+		return
 	}
+	cut := headroom
+	if r.paced && s.grown < fairSample*2 { // hard on the heels of the last
+		cut, r.patience = 2*headroom, max(r.patience, spellPatience)
+	}
+	s.settle(r.pace, r.pace*(1-cut), cut, r.patience)
+	s.trimmed = f.last
 }
 
 func (s *search) settle(safe, settled, cut, patience float64) {
@@ -192,10 +233,17 @@ func (s *search) probed(now time.Time, sp spell) {
 		hoped = min(hoped, max(r.pace*admitted, math.Sqrt(safe*hoped)))
 	}
 	settled := min(hoped*(1-headroom), max(safe*(1-r.cut/2), r.pace*(1-r.cut)))
+	if r.paced && calls < fairSample {
+		// A few unlucky calls must not leave one client of a crowd at a crawl.
+		settled = max(settled, min(r.settled*scantCut, safe*scantClimb))
+	}
 	if scant && !sp.shut.After(r.stopped) {
 		settled = unlimited // nothing shows where the limit is, so climb until it does
 	}
-	patience := max(r.patience, calls/2)
+	if !r.paced {
+		s.burst = max(0, calls-safe*r.stopped.Sub(r.began).Seconds()) / 2
+	}
+	patience := max(r.patience, spellPatience, calls/2)
 	if !r.first { // one pause alone may have been an outage, and is soon put to the test
 		lost := settled * now.Sub(r.stopped).Seconds()
 		patience = max(patience, min(pauseWorth*lost, runWorth*calls))
@@ -222,17 +270,14 @@ func (s *search) heeds(now time.Time, proven bool) bool {
 	if s.doubt == nil {
 		s.doubt = new(doubt)
 	}
-	before := *s.doubt
-	ignore := s.doubt.ignores(now, s.settled, proven)
-	switch {
-	case ignore && !before.testing():
-		earlier := max(before.best, doubtFall*s.settled)
-		s.settle(earlier, earlier, headroom, minPatience)
-	case !ignore && before.testing():
+	d, wasTesting := s.doubt, s.doubt.testing()
+	switch d.weigh(now, s.settled, proven); {
+	case d.testing() && !wasTesting:
+		s.settle(max(d.best, doubtFall*d.slow), unlimited, headroom, minPatience)
+	case !d.testing() && wasTesting:
 		// Back to what got through, for this refusal to cut from.
-		got := max(before.slow, (before.calls-before.refused)/max(now.Sub(before.began), time.Millisecond).Seconds())
-		s.settle(got, got, headroom, minPatience)
+		s.settle(d.best, d.best, headroom, minPatience)
 		s.began, s.calls = now.Add(-limit.Seconds(1/s.pace)), 1
 	}
-	return !ignore
+	return !d.testing()
 }

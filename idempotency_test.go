@@ -215,3 +215,12 @@ func TestBodyIsReplayedWholeOrNotAtAll(t *testing.T) {
 		})
 	}
 }
+
+func TestUnsentRedirectDoesNotSayThatItsWriteWasUnsent(t *testing.T) {
+	underPolicy(t, paced(polite.PerMinute(1)), func(r *rig) {
+		r.on("order", says(303, "Location: /receipt"))
+		_, err := (&http.Client{Transport: r.Transport}).Do(r.request(r.deadlineIn(sec), "POST order", nil))
+		require.ErrorIs(r, err, context.DeadlineExceeded)
+		assert.NotErrorAs(r, err, new(*polite.WaitError))
+	})
+}

@@ -184,3 +184,13 @@ func TestWaitTooLargeForADurationIsMalformed(t *testing.T) {
 		})
 	}
 }
+
+func TestQuickWriteIsNotHeldToASlowOnesRoundTrip(t *testing.T) {
+	underPolicy(t, paced(polite.PerSecond(50)), func(r *rig) {
+		r.on("chat", says(200).after(40*sec))
+		r.do(r.ctx, "POST chat")
+		for range 3 {
+			assert.Equal(r, 200, r.do(r.deadlineIn(10*sec), "POST embed").code)
+		}
+	})
+}

@@ -74,3 +74,21 @@ func TestSettleCostInRequests(t *testing.T) {
 		assert.Equal(r, 5*sec, r.do(r.ctx, "b").at)
 	})
 }
+
+func TestRefusalSpendsNoTokens(t *testing.T) {
+	tokens := polite.Rate{N: 90_000, Per: time.Minute, Unit: "tokens", Window: polite.SlidingWindow}
+	underPolicy(t, paced(tokens), func(r *rig) {
+		r.on("a", says(429, "Retry-After: 1"))
+		r.afterWait(sec, r.do(r.costing(50_000), "a").at)
+	})
+}
+
+func TestCostIsNotJudgedByALimitThatVaries(t *testing.T) {
+	underPolicy(t, polite.Policy{}, func(r *rig) {
+		for _, limit := range []string{"2000000", "30000"} {
+			r.on("a", says(200, "X-RateLimit-Limit-Tokens: "+limit, "X-RateLimit-Remaining-Tokens: "+limit, "X-RateLimit-Reset-Tokens: 1s"))
+			r.do(r.costing(10), "a")
+		}
+		assert.Equal(r, 200, r.do(r.costing(50_000), "a").code)
+	})
+}

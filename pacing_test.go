@@ -1,0 +1,150 @@
+package polite_test
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/polite/polite"
+	"github.com/polite/polite/politetest"
+)
+
+const pacingLatency = 40 * msec
+
+// bulk makes calls through clients that share nothing, and returns how long they took.
+func bulk(t *testing.T, base http.RoundTripper, clients, workers, calls int) time.Duration {
+	began := time.Now()
+	var started atomic.Int64
+	var all sync.WaitGroup
+	for range clients {
+		transport, err := polite.New(polite.Config{Base: base})
+		require.NoError(t, err)
+		client := &http.Client{Transport: transport}
+		for range workers {
+			all.Go(func() {
+				for started.Add(1) <= int64(calls) {
+					resp, err := client.Get("https://api.test/items")
+					if !assert.NoError(t, err) {
+						return
+					}
+					resp.Body.Close()
+					assert.Equal(t, http.StatusOK, resp.StatusCode)
+				}
+			})
+		}
+	}
+	all.Wait()
+	return time.Since(began)
+}
+
+func TestPaceIsLearnedUnaided(t *testing.T) {
+	type server = politetest.Config
+	const (
+		log     = politetest.SlidingLog
+		counter = politetest.SlidingCounter
+		token   = politetest.TokenBucket
+	)
+	for name, job := range map[string]struct {
+		server           server
+		clients, workers int
+		refused, speed   float64
+	}{
+		"fixed window, reported":    {server{Limit: 50, Window: 5 * sec, Dialect: politetest.IETFDraft8}, 1, 32, .005, .95},
+		"sliding log, rounded":      {server{Limit: 50, Window: 5 * sec, Algorithm: log, Dialect: politetest.XRateLimit, Skew: -40400 * msec}, 1, 32, .005, .95},
+		"sliding counter, reported": {server{Limit: 60, Window: time.Minute, Algorithm: counter, Dialect: politetest.GitHub}, 1, 16, .005, .94},
+		"small bucket, reported":    {server{Limit: 30, Burst: 12, Algorithm: token, Dialect: politetest.IETFDraft6}, 1, 32, .005, .95},
+		"slow answers, reported":    {server{Limit: 120, Window: time.Minute, Algorithm: token, Dialect: politetest.OpenAI, ServiceTime: 3 * sec}, 1, 32, .005, .95},
+		"bucket, silent":            {server{Limit: 20, Algorithm: token}, 1, 32, .04, .90},
+		"leaky bucket, silent":      {server{Limit: 5, Algorithm: politetest.LeakyBucket}, 1, 16, .04, .88},
+		"window, Retry-After":       {server{Limit: 80, Window: 10 * sec, Dialect: politetest.RetryAfter}, 1, 32, .04, .90},
+		"ten a minute, one worker":  {server{Limit: 10, Window: time.Minute, Algorithm: token, Dialect: politetest.RetryAfter}, 1, 1, .04, .90},
+		"crowd in a window":         {server{Limit: 150, Window: 10 * sec, Dialect: politetest.IETFDraft7}, 5, 6, .05, .90},
+		"crowd in a bucket":         {server{Limit: 100, Window: time.Minute, Algorithm: token, Dialect: politetest.XRateLimit}, 5, 6, .05, .90},
+		"crowd, remaining only":     {server{Limit: 4500, Window: time.Hour, Algorithm: token, StartSpent: true, Dialect: politetest.Heroku}, 10, 1, .015, .95},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				const calls = 3000
+				cfg := job.server
+				cfg.Latency, cfg.Jitter = pacingLatency, 6*msec
+				api := politetest.New(cfg)
+				took := bulk(t, api, job.clients, job.workers, calls)
+
+				paced := calls - cmp.Or(cfg.Burst, cfg.Limit)
+				if cfg.StartSpent {
+					paced = calls
+				}
+				ideal := cmp.Or(cfg.Window, sec).Seconds() * float64(paced) / float64(cfg.Limit)
+				assert.LessOrEqual(t, float64(api.Counts().Refused)/calls, job.refused, "refusals per call")
+				assert.GreaterOrEqual(t, ideal/took.Seconds(), job.speed, "speed against the ideal")
+			})
+		})
+	}
+}
+
+func TestRefusalsThatNoPaceAvoidsDoNotStallAJob(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const workers, calls, work = 4, 6000, 200 * msec
+		var mu sync.Mutex
+		dice := rand.New(rand.NewPCG(1, 1))
+		shedding := baseFunc(func(*http.Request) (*http.Response, error) {
+			mu.Lock()
+			shed := dice.IntN(20) == 0
+			mu.Unlock()
+			resp := &http.Response{StatusCode: http.StatusTooManyRequests, Body: http.NoBody}
+			if time.Sleep(pacingLatency); !shed {
+				time.Sleep(work - pacingLatency)
+				resp.StatusCode = http.StatusOK
+			}
+			return resp, nil
+		})
+		assert.Less(t, bulk(t, shedding, 1, workers, calls), 10*calls/workers*work)
+	})
+}
+
+// burstTakes returns how long n calls at once take.
+func burstTakes(r *rig, n int) time.Duration {
+	began := r.now()
+	for range n {
+		r.start(r.ctx, "burst")
+	}
+	r.calls.Wait()
+	return r.now() - began
+}
+
+func TestLightTrafficIsNotTakenForTheLimit(t *testing.T) {
+	for _, gap := range []time.Duration{sec, 10 * sec} {
+		for _, stray := range []scripted{says(429), says(429, "Retry-After: 30")} {
+			underPolicy(t, polite.Policy{}, func(r *rig) {
+				r.always("*", says(200).after(50*msec))
+				r.on("stray", stray)
+				for range 30 {
+					r.do(r.ctx, "poll")
+					time.Sleep(gap)
+				}
+				require.Equal(r, 200, r.do(r.ctx, "stray").code)
+				time.Sleep(gap)
+				assert.Less(r, burstTakes(r, 20), sec, "after calls %v apart", gap)
+			})
+		}
+	}
+}
+
+func TestIdleTimeEarnsABurstUnderALearnedPace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := politetest.New(politetest.Config{Limit: 60, Window: time.Minute, Dialect: politetest.RetryAfter, Latency: pacingLatency})
+		r := newRig(t, polite.Config{Base: api})
+		burstTakes(r, 100)
+		require.EqualValues(t, "learned", r.onlyQuota().Reason)
+		time.Sleep(90 * sec)
+		assert.Less(t, burstTakes(r, 10), sec)
+	})
+}

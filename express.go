@@ -33,9 +33,10 @@ func (t *table) expressTurn(req *http.Request, s *settings, turn *turn) bool {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	q, now := h.main, time.Now()
-	if q == nil || q.line != nil || h.learned > 0 || h.version != s.version || !h.policy.plain || h.otherPort ||
-		!q.pacer.Calm(now) || t.untidy(now) {
+	q := h.main
+	now, ok := t.quickNow()
+	if !ok || q == nil || q.line != nil || h.learned > 0 || h.version != s.version || !h.policy.plain || h.otherPort ||
+		!q.pacer.Calm(now) {
 		return false
 	}
 	due := q.rates.Due(now, nil, nil)

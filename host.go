@@ -10,6 +10,7 @@ import (
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/match"
+	"github.com/polite/polite/internal/pace"
 )
 
 // A host is the quotas of one host or group, and the lock that guards them.
@@ -137,7 +138,7 @@ func (h *host) quota(k quotaKey, now time.Time) *quota {
 		h.table.quotas.Add(1)
 	}
 	k.bucket = strings.Clone(k.bucket) // so as not to pin a response's headers
-	q = &quota{key: k, used: now}
+	q = &quota{key: k, pacer: pace.New(now)}
 	h.applyRates(q, now)
 	switch {
 	case isMain:

@@ -35,7 +35,7 @@ func (h *host) enter(c *claim, t *turn) (*waiter, error) {
 	if h.table.untidy(now) {
 		// Before the turn rather than after, or turns would bunch up behind it.
 		h.mu.Unlock()
-		h.table.tidy(now)
+		h.table.tidy()
 		h.mu.Lock()
 		now = time.Now()
 	}

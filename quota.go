@@ -85,7 +85,6 @@ type quota struct {
 	waiting  int32 // calls for which this is home, wherever they stand in line
 	inFlight int32
 	faults   faultBudget
-	used     time.Time
 }
 
 // provisional reports whether q stands in for a bucket not yet known.

@@ -31,9 +31,9 @@ type table struct {
 	first    atomic.Pointer[host] // spares hashing, since most clients have one host
 	quotas   atomic.Int64
 
-	sweeping  sync.Mutex
-	nextSweep atomic.Int64 // in Unix nanoseconds
-	inUse     atomic.Int64 // by how many quotas in use the last sweep missed keptQuotas
+	sweeping sync.Mutex
+	swept    atomic.Pointer[time.Time]
+	inUse    atomic.Int64 // by how many quotas in use the last sweep missed keptQuotas
 }
 
 // find returns the host with exactly this key, or nil.
@@ -90,34 +90,49 @@ func (q *quota) worth(p *policy, now time.Time) worth {
 		return paused
 	case q.rates.Spent(now):
 		return owing
-	case now.Sub(q.used) < idleAfter:
+	case now.Sub(q.pacer.LastUsed()) < idleAfter:
 		return recent
 	}
 	return worthless
 }
 
 func (q *quota) expired(p *policy, now time.Time) bool {
-	return q.users == 0 && now.Sub(q.used) >= idleAfter && q.worth(p, now) == worthless
+	return q.users == 0 && now.Sub(q.pacer.LastUsed()) >= idleAfter && q.worth(p, now) == worthless
 }
 
 // untidy reports whether it is time to forget quotas, or there are too many.
 func (t *table) untidy(now time.Time) bool {
-	return now.UnixNano() >= t.nextSweep.Load() || t.overfull()
+	swept := t.swept.Load()
+	return swept == nil || sweepDue(now.Sub(*swept)) || t.overfull()
+}
+
+func sweepDue(since time.Duration) bool { return since < 0 || since >= idleAfter/2 }
+
+// quickNow is time.Now at half the cost: it counts on from the last sweep by the
+// monotonic clock. It fails if another is due, which also bounds any drift.
+func (t *table) quickNow() (now time.Time, ok bool) {
+	swept := t.swept.Load()
+	if swept == nil {
+		return now, false
+	}
+	since := time.Since(*swept)
+	return swept.Add(since), !sweepDue(since)
 }
 
 // tidy forgets quotas. No host's lock may be held.
-func (t *table) tidy(now time.Time) {
+func (t *table) tidy() {
 	if t.quotas.Load() > maxQuotas+overrun+t.inUse.Load() {
 		t.sweeping.Lock()
 	} else if !t.sweeping.TryLock() {
 		return
 	}
 	defer t.sweeping.Unlock()
+	now := time.Now()
 	if !t.untidy(now) {
 		return
 	}
 	overfull := t.overfull()
-	t.nextSweep.Store(now.Add(idleAfter / 2).UnixNano())
+	t.swept.Store(new(now))
 	t.sweep(worthless, now)
 	for w := recent; overfull && w < inUse && t.quotas.Load() > keptQuotas; w++ {
 		t.sweep(w, now)

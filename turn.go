@@ -42,7 +42,6 @@ func (h *host) grant(c *claim, p *path, due, now time.Time, queued bool, t *turn
 func (q *quota) charge(c pace.Call, slot time.Time, waited time.Duration) (probe bool) {
 	q.rates.Spend(slot, c.Sent, c.Cost)
 	q.inFlight++
-	q.used = c.Sent
 	return q.pacer.Sent(c, q.pacer.Backdate(slot, waited))
 }
 
@@ -88,7 +87,7 @@ func (c *call) report(readings []dialect.Reading, bodyOpen bool) path {
 					guessed.pacer.Answered(t.Call, o.at, pace.Answer{}, &h.policy.learning, nil)
 				}
 				bucket.pacer.Adopt(t.Call, h.seq)
-				told[bucketLevel], bucket.used = bucket, o.at
+				told[bucketLevel] = bucket
 			}
 		}
 	}

@@ -48,9 +48,6 @@ type doubt struct {
 func (d *doubt) testing() bool { return !d.began.IsZero() }
 
 func (d *doubt) countSent() {
-	if d == nil {
-		return
-	}
 	noise := lightNoise
 	if d.heavy {
 		noise = heavyNoise
@@ -59,11 +56,7 @@ func (d *doubt) countSent() {
 	d.calls, d.excess = d.calls+1, max(d.excess-noise, -noiseSpare)
 }
 
-func (d *doubt) countRefused() {
-	if d != nil {
-		d.refused, d.excess = d.refused+1, d.excess+1
-	}
-}
+func (d *doubt) countRefused() { d.refused, d.excess = d.refused+1, d.excess+1 }
 
 // throughput returns the admissions a second from since to now.
 func (d *doubt) throughput(since, now time.Time) float64 {

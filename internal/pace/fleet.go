@@ -16,7 +16,7 @@ func (p *Pacer) SharedBy(members int) { p.members = int32(min(members, 1<<20)) }
 func (p *Pacer) Pause(until, now time.Time) {
 	g := &p.gate
 	if g.streak == 0 {
-		g.streak, g.since = 1, now
+		g.streak, g.spell = 1, &spell{since: now}
 	}
 	g.until, g.episode, g.probing = limit.Later(g.until, until), p.last, false
 	p.sent = now // belief in a hold runs from the last activity
@@ -24,7 +24,7 @@ func (p *Pacer) Pause(until, now time.Time) {
 
 // PausedUntil returns the end of the hold after a refusal, as far as believed.
 func (p *Pacer) PausedUntil(o *Options) time.Time {
-	return limit.Sooner(p.gate.until, limit.Later(p.heard, p.sent).Add(min(o.Belief, limit.Forever)))
+	return limit.Sooner(p.gate.until, p.LastUsed().Add(min(o.Belief, limit.Forever)))
 }
 
 // A Budget is what is left of a reported window.
@@ -59,5 +59,8 @@ func (p *Pacer) JustSpent() bool {
 // line. Were that added to the gap of a learned pace, the member would get one
 // call in each round of the others' leases, and its pace would never be put to the test.
 func (p *Pacer) Backdate(slot time.Time, waited time.Duration) time.Time {
+	if p.search == nil {
+		return slot
+	}
 	return limit.Sooner(slot, limit.Later(p.search.next, slot.Add(-waited)))
 }

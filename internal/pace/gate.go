@@ -37,16 +37,14 @@ const (
 // at a time until one is admitted, and widens from there.
 type gate struct {
 	until    time.Time // the end of the hold
-	since    time.Time // when the spell of refusals began
 	widening time.Time // when the window last began to widen
 
-	episode    uint64        // calls up to this Seq were sent before the latest hold
-	refusalRTT time.Duration // how long the latest refusal took to come
-	streak     int32         // holds since the last admission
-	window     int32         // calls allowed in flight while widening; 0 for any
-	probing    bool          // a probe is out
+	episode uint64 // calls up to this Seq were sent before the latest hold
+	streak  int32  // holds since the last admission
+	window  int32  // calls allowed in flight while widening; 0 for any
+	probing bool   // a probe is out
 
-	spell
+	*spell // the latest; nil before the first
 
 	excuses  int32  // earned by calls sent; a lone refusal takes loneEvery
 	admitted bool   // some call has been
@@ -55,13 +53,15 @@ type gate struct {
 
 // A spell is the refusals from one admission to the next.
 type spell struct {
-	shut     time.Time // the server is known to have refused until then
-	exposed  int32     // calls sent from the first refused one until that was known
-	refusals int32     // among those
-	lasting  bool      // a probe was refused too
+	since      time.Time     // when it began
+	refusalRTT time.Duration // how long the latest refusal took to come
+	shut       time.Time     // the server is known to have refused until then
+	exposed    int32         // calls sent from the first refused one until that was known
+	refusals   int32         // among those
+	lasting    bool          // a probe was refused too
 }
 
-func (s spell) stray() bool { return !s.lasting && s.refusals*strayEvery < s.exposed }
+func (s *spell) stray() bool { return !s.lasting && s.refusals*strayEvery < s.exposed }
 
 // open holds calls back while the first call to a quota is out.
 func (g *gate) open(w *Wait, f *flight) {
@@ -135,7 +135,7 @@ func (g *gate) hold(f *flight, c Call, now time.Time, a *Answer, backoff func(in
 	// Calls that were already in flight are one episode with the first.
 	if c.Seq > g.episode {
 		if g.streak == 0 {
-			g.since, g.refusals = now, 0
+			g.spell = &spell{since: now}
 			g.exposed = int32(min(f.last-c.Seq, uint64(f.pending.Calls()), 1<<20)) + 1
 		}
 		g.lasting = g.streak > 0

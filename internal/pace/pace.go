@@ -88,14 +88,18 @@ func (w *Wait) ease(t time.Time, c Cause) {
 	}
 }
 
-// A Pacer holds what is known of one quota. The zero Pacer knows nothing.
+// A Pacer holds what is known of one quota. It must not be copied once used.
 type Pacer struct {
 	flight
 	gate    gate
-	search  search
+	search  *search // nil until the first refusal
+	run     stretch
 	meters  []meter
 	history History
 }
+
+// New returns a Pacer that knows nothing.
+func New(now time.Time) Pacer { return Pacer{flight: flight{sent: now}} }
 
 // flight is the traffic on a quota, as the learners need to see it.
 type flight struct {
@@ -130,9 +134,10 @@ func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wai
 	if scout {
 		p.gate.open(&w, &p.flight)
 	}
-	p.gate.next(&w, &p.flight, o.Refusals && p.search.pacedBefore())
+	learned := o.Refusals && p.search != nil
+	p.gate.next(&w, &p.flight, learned && p.search.pacedBefore())
 	switch {
-	case !o.Refusals:
+	case !learned:
 	case !p.Probing() || p.gate.probing:
 		w.pace(p.search.next, Learned)
 	case !p.gate.lasting:
@@ -145,7 +150,7 @@ func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wai
 	}
 	if w.Eased.After(now) {
 		// Held stays as stated until then, since that is what a call would face.
-		doubt := limit.Later(p.heard, p.sent).Add(min(o.Belief, limit.Forever))
+		doubt := p.LastUsed().Add(min(o.Belief, limit.Forever))
 		if !doubt.After(now) {
 			return Wait{}
 		}
@@ -157,8 +162,18 @@ func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wai
 // Calm reports whether the quota is known and gives no cause to hold any call.
 func (p *Pacer) Calm(now time.Time) bool {
 	g := &p.gate
-	return g.admitted && g.streak == 0 && p.search.pace == 0 && len(p.meters) == 0 && !g.narrow(&p.flight) && !g.until.After(now)
+	return g.admitted && g.streak == 0 && p.learnedPace() == 0 && len(p.meters) == 0 && !g.narrow(&p.flight) && !g.until.After(now)
 }
+
+func (p *Pacer) learnedPace() float64 {
+	if p.search == nil {
+		return 0
+	}
+	return p.search.pace
+}
+
+// LastUsed returns when a call was last sent or answered, or else when p was made.
+func (p *Pacer) LastUsed() time.Time { return limit.Later(p.sent, p.heard) }
 
 // Fits reports whether every reported quota is large enough for cost.
 func (p *Pacer) Fits(cost limit.Cost, o *Options) bool {
@@ -177,10 +192,14 @@ func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
 		p.recovered(c.Sent) // the probe would have been refused by now
 	}
 	p.gate.sent(&p.flight, c)
-	if p.gate.probing {
-		p.search.probed(c.Sent, p.gate.spell)
+	if p.search == nil {
+		p.run.count(c, p.idleBefore(c) > lull)
+	} else {
+		if p.gate.probing {
+			p.search.probed(c.Sent, p.gate.spell)
+		}
+		p.search.sent(&p.flight, c, slot)
 	}
-	p.search.sent(&p.flight, c, slot)
 	p.pending.Add(c.Cost)
 	p.beforeLast, p.last, p.sent = p.last, c.Seq, c.Sent
 	return p.gate.probing
@@ -190,7 +209,7 @@ func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
 // So may any other have been, up to the one whose Seq is latest.
 func (p *Pacer) Adopt(c Call, latest uint64) {
 	p.pending.Add(c.Cost)
-	p.search.count(c)
+	p.run.count(c, false)
 	p.last, p.sent = latest, limit.Later(p.sent, c.Sent)
 }
 
@@ -212,7 +231,9 @@ func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff fu
 		}
 		p.history.Admitted++
 		p.gate.admit()
-		p.search.admitted()
+		if p.search != nil {
+			p.search.admitted()
+		}
 	case Refused:
 		p.history.Refused++
 		return p.refused(c, now, &a, o.Refusals && !explained && !a.Repeat, backoff)
@@ -223,6 +244,9 @@ func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff fu
 }
 
 func (p *Pacer) refused(c Call, now time.Time, a *Answer, learn bool, backoff func(int) time.Duration) (held bool) {
+	if p.search == nil {
+		p.search = &search{stretch: &p.run}
+	}
 	p.search.refused(c.Seq > p.gate.episode)
 	if !p.gate.covers(c) {
 		learn = learn && p.search.heeds(c.Sent, a.AtLeast > 0)
@@ -245,7 +269,9 @@ func (p *Pacer) refused(c Call, now time.Time, a *Answer, learn bool, backoff fu
 
 // recovered ends a spell of refusals, since the latest call was not refused.
 func (p *Pacer) recovered(now time.Time) {
-	p.search.recovered()
+	if p.search != nil {
+		p.search.ended = nil
+	}
 	p.gate.reopen(now)
 }
 
@@ -311,7 +337,7 @@ type State struct {
 // State returns what p believes at now.
 func (p *Pacer) State(now time.Time, o *Options) State {
 	s := State{Remaining: -1}
-	if o.Refusals && p.search.pace > 0 {
+	if o.Refusals && p.learnedPace() > 0 {
 		s.Pace, s.Cause = p.search.pace, Learned
 	}
 	if !o.Headers {

@@ -47,11 +47,11 @@ func WithPriority(ctx context.Context, priority int) context.Context {
 	return withOption(ctx, func(o *options) { o.priority = priority })
 }
 
-// WithCost returns a context whose calls spend n of unit, such as "tokens",
-// on each attempt that is not refused, against the rates and reported quotas in that unit. By default a
-// call costs one request and nothing else; the empty unit sets the number of
-// requests. A call whose n is negative or above 2^31-1 fails. Correct an
-// estimate afterwards with [SettleCost].
+// WithCost returns a context whose calls spend n of unit, such as "tokens", on
+// each attempt that is not refused, against the rates and reported quotas in
+// that unit. By default a call costs one request and nothing else; the empty
+// unit sets the number of requests. A call whose n is negative or above 2^31-1
+// fails. Correct an estimate afterwards with [SettleCost].
 //
 // Reported quotas have the units that their headers name: "tokens",
 // "input-tokens" and "output-tokens" for OpenAI and Anthropic.

@@ -99,10 +99,10 @@ func (c *call) run(t *Transport, req *http.Request) (*http.Response, error) {
 	}
 }
 
-// Update replaces all settings, the logger and the hook included, except for cfg.Base and cfg.Store, which it
-// ignores. Waiting calls follow the new settings, in the same order unless
-// those move them to another quota, and what has been spent and learned is
-// kept. After an error nothing has changed.
+// Update replaces all settings, the logger and the hook included, except for
+// cfg.Base and cfg.Store, which it ignores. Waiting calls follow the new
+// settings, in the same order unless those move them to another quota, and what
+// has been spent and learned is kept. After an error nothing has changed.
 func (t *Transport) Update(cfg Config) error {
 	t.updating.Lock()
 	defer t.updating.Unlock()

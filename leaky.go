@@ -49,6 +49,7 @@ func (h *host) enterLocked(c *claim, t *turn, now time.Time) (*waiter, error) {
 	if h.dropped || h.version != c.settings.version {
 		return nil, errStale
 	}
+	h.noteCost(c.cost, now)
 	p := h.pathOf(c, now)
 	h.pin(&p)
 	if c.seq == 0 {

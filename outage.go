@@ -44,6 +44,7 @@ type outage struct {
 	// by then the others are back on leases too.
 	sharing  bool
 	rejoined time.Time
+	batches  bool // a call has counted as several requests
 
 	probing  bool          // a probe is out, or its timer is set
 	checking bool          // that probe is the first after an idle spell
@@ -124,6 +125,17 @@ func (h *host) setSharing(sharing bool, now time.Time) {
 	}
 }
 
+// noteCost sees to it that no share is too small for a call of this cost.
+func (h *host) noteCost(cost limit.Cost, now time.Time) {
+	if f := h.fleet; f != nil && !f.batches && cost.Of(limit.Requests) > 1 {
+		f.batches = true
+		for q := range h.quotas() {
+			h.applyRates(q, now)
+		}
+		h.advanceAll(now)
+	}
+}
+
 // applyRates gives q its configured rates or, without the store, its share.
 func (h *host) applyRates(q *quota, now time.Time) {
 	rules := h.policy.rulesFor(q.key)
@@ -138,7 +150,7 @@ func (h *host) applyRates(q *quota, now time.Time) {
 			if members == 0 {
 				members = max(f.members, f.FleetSize)
 			}
-			rules = limit.Divide(rules, members)
+			rules = limit.Divide(rules, members, f.batches)
 		}
 	}
 	q.rates.Apply(rules, now)

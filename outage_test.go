@@ -63,6 +63,29 @@ func TestOutageFromTheStartUsesFleetSize(t *testing.T) {
 	})
 }
 
+func TestOutageJudgesACostByTheWholeWindow(t *testing.T) {
+	cfg := fleetAt(
+		polite.Rate{N: 100, Per: 10 * sec, Window: polite.SlidingWindow},
+		polite.Rate{N: 1000, Per: sec, Window: polite.FixedWindow, Unit: "tokens"},
+	)
+	cfg.FleetSize = 5
+	inFleet(t, 1, cfg, func(store *memoryStore, rigs []*rig) {
+		r := rigs[0]
+		store.fail()
+		r.do(r.ctx, "a")
+
+		// More than this member's 20, so it is paid off at 2 a second.
+		batch := polite.WithCost(r.ctx, "", 50)
+		first, second := r.do(batch, "b"), r.do(batch, "c")
+		require.NoError(t, first.err)
+		require.NoError(t, second.err)
+		assert.Equal(t, 25*sec, second.at-first.at)
+
+		assert.ErrorIs(t, r.do(polite.WithCost(r.ctx, "", 101), "d").err, polite.ErrCostTooHigh)
+		assert.ErrorIs(t, r.do(polite.WithCost(r.ctx, "tokens", 1001), "e").err, polite.ErrCostTooHigh)
+	})
+}
+
 func TestOutageCallsAreChargedAfterwards(t *testing.T) {
 	inFleet(t, 1, polite.Config{}, func(store *memoryStore, rigs []*rig) {
 		r := rigs[0]

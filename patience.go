@@ -24,7 +24,7 @@ func (c *claim) latest(now time.Time, roundTrip time.Duration) time.Time {
 // affords reports whether every quota of p could ever hold c's cost.
 func (h *host) affords(c *claim, p *path) bool {
 	return !slices.ContainsFunc(p[:], func(q *quota) bool {
-		return q != nil && (!q.rates.Fits(c.cost) || !q.pacer.Fits(c.cost, &h.policy.learning))
+		return q != nil && (!limit.Fits(h.policy.rulesFor(q.key), c.cost) || !q.pacer.Fits(c.cost, &h.policy.learning))
 	})
 }
 

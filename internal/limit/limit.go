@@ -109,15 +109,10 @@ func (r Rule) capacity() int64 {
 	return r.N
 }
 
-// Fits reports whether c can ever go. A bucket admits any cost and has it paid
-// off by waiting; a window cannot hold more than its N.
-func (s *Set) Fits(c Cost) bool {
-	for _, a := range s.accounts {
-		if a.rule.Kind != Bucket && c.Of(a.rule.Unit) > a.rule.N {
-			return false
-		}
-	}
-	return true
+// Fits reports whether c can ever go under rules. A bucket admits any cost and
+// has it paid off by waiting; a window cannot hold more than its N.
+func Fits(rules []Rule, c Cost) bool {
+	return !slices.ContainsFunc(rules, func(r Rule) bool { return r.Kind != Bucket && c.Of(r.Unit) > r.N })
 }
 
 // Due returns the earliest time at which c may go behind the calls in ahead,
@@ -185,13 +180,14 @@ func (s *Set) Drain(now time.Time) {
 }
 
 // Divide returns one of n equal shares of rules. A window whose share might be
-// too small for a single call becomes an even pace.
-func Divide(rules []Rule, n int) []Rule {
+// too small for a single call becomes an even pace. With batches, a call may
+// count as several requests.
+func Divide(rules []Rule, n int, batches bool) []Rule {
 	shares := slices.Clone(rules)
 	for i := range shares {
 		switch r := &shares[i]; {
 		case n == 1:
-		case r.Kind != Bucket && r.Unit == Requests && r.N >= int64(n):
+		case r.Kind != Bucket && r.Unit == Requests && r.N >= int64(n) && !batches:
 			r.N /= int64(n)
 		default:
 			r.Kind, r.Per, r.Burst = Bucket, Seconds(r.Per.Seconds()*float64(n)), r.Burst/int64(n)

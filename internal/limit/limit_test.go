@@ -91,9 +91,9 @@ func TestEarlierTimeMintsNothing(t *testing.T) {
 
 func TestFits(t *testing.T) {
 	for kind, want := range map[Kind]bool{Bucket: true, Sliding: false, Fixed: false} {
-		s := setOf(Rule{N: 10, Per: sec, Unit: "tokens", Kind: kind})
-		assert.True(t, s.Fits(tokens(10).With(Requests, 99)))
-		assert.Equal(t, want, s.Fits(tokens(11)))
+		rules := []Rule{{N: 10, Per: sec, Unit: "tokens", Kind: kind}}
+		assert.True(t, Fits(rules, tokens(10).With(Requests, 99)))
+		assert.Equal(t, want, Fits(rules, tokens(11)))
 	}
 }
 
@@ -194,8 +194,9 @@ func TestDivide(t *testing.T) {
 		{N: 2, Per: sec, Kind: Fixed},
 		{N: 3, Per: 4 * sec},
 		{N: 1000, Per: 4 * sec, Unit: "tokens"},
-	}, Divide(rules, 4))
-	assert.Equal(t, rules, Divide(rules, 1))
+	}, Divide(rules, 4, false))
+	assert.Equal(t, Rule{N: 10, Per: 4 * sec}, Divide(rules, 4, true)[1])
+	assert.Equal(t, rules, Divide(rules, 1, true))
 }
 
 func TestPaceIsTheLowestRateOfRequests(t *testing.T) {

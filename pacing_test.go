@@ -20,12 +20,12 @@ import (
 const pacingLatency = 40 * msec
 
 // bulk makes calls through clients that share nothing, and returns how long they took.
-func bulk(t *testing.T, base http.RoundTripper, clients, workers, calls int) time.Duration {
+func bulk(t *testing.T, cfg polite.Config, clients, workers, calls int) time.Duration {
 	began := time.Now()
 	var started atomic.Int64
 	var all sync.WaitGroup
 	for range clients {
-		transport, err := polite.New(polite.Config{Base: base})
+		transport, err := polite.New(cfg)
 		require.NoError(t, err)
 		client := &http.Client{Transport: transport}
 		for range workers {
@@ -76,7 +76,7 @@ func TestPaceIsLearnedUnaided(t *testing.T) {
 				cfg := job.server
 				cfg.Latency, cfg.Jitter = pacingLatency, 6*msec
 				api := politetest.New(cfg)
-				took := bulk(t, api, job.clients, job.workers, calls)
+				took := bulk(t, polite.Config{Base: api}, job.clients, job.workers, calls)
 
 				paced := calls - cmp.Or(cfg.Burst, cfg.Limit)
 				if cfg.StartSpent {
@@ -106,7 +106,7 @@ func TestRefusalsThatNoPaceAvoidsDoNotStallAJob(t *testing.T) {
 			}
 			return resp, nil
 		})
-		assert.Less(t, bulk(t, shedding, 1, workers, calls), 10*calls/workers*work)
+		assert.Less(t, bulk(t, polite.Config{Base: shedding}, 1, workers, calls), 10*calls/workers*work)
 	})
 }
 
@@ -146,5 +146,37 @@ func TestIdleTimeEarnsABurstUnderALearnedPace(t *testing.T) {
 		require.EqualValues(t, "learned", r.onlyQuota().Reason)
 		time.Sleep(90 * sec)
 		assert.Less(t, burstTakes(r, 10), sec)
+	})
+}
+
+func TestAnEarlierHoldIsNotTakenForTheLimit(t *testing.T) {
+	const calls, hold = 1000, time.Minute
+	unreported := func() http.RoundTripper {
+		return politetest.New(politetest.Config{Limit: 50, Dialect: politetest.RetryAfter, Latency: pacingLatency})
+	}
+	t.Run("for a reported reset", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			api, reset := unreported(), time.Now().Add(hold)
+			reporting := baseFunc(func(req *http.Request) (*http.Response, error) {
+				resp, err := api.RoundTrip(req)
+				resp.Header.Set("RateLimit", "limit=5000, remaining=4000, reset=3600")
+				if time.Now().Before(reset) {
+					resp.Header.Set("RateLimit", "limit=5000, remaining=0, reset=60")
+				}
+				return resp, err
+			})
+			assert.Less(t, bulk(t, polite.Config{Base: reporting}, 1, 4, calls), hold+40*sec)
+		})
+	})
+	t.Run("for another member of the fleet", func(t *testing.T) {
+		inFleet(t, 0, polite.Config{}, func(store *memoryStore, _ []*rig) {
+			resume := time.Now().Add(hold)
+			store.edit = func(l *polite.Lease) {
+				if wait := time.Until(resume); 0 < wait && wait < hold {
+					*l = polite.Lease{Paused: true, Wait: wait}
+				}
+			}
+			assert.Less(t, bulk(t, polite.Config{Base: unreported(), Store: store}, 1, 4, calls), hold+40*sec)
+		})
 	})
 }

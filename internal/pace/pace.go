@@ -192,8 +192,11 @@ func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
 		p.recovered(c.Sent) // the probe would have been refused by now
 	}
 	p.gate.sent(&p.flight, c)
+	if p.followsReset(c) {
+		p.run = stretch{} // that wait says nothing of a limit that is not reported
+	}
 	if p.search == nil {
-		p.run.count(c, p.idleBefore(c) > lull)
+		p.run.count(c, p.gate.probing || p.idleBefore(c) > lull)
 	} else {
 		if p.gate.probing {
 			p.search.probed(c.Sent, p.gate.spell)
@@ -203,6 +206,16 @@ func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
 	p.pending.Add(c.Cost)
 	p.beforeLast, p.last, p.sent = p.last, c.Seq, c.Sent
 	return p.gate.probing
+}
+
+// followsReset reports whether c, just sent, ends a wait for a reported reset.
+func (p *Pacer) followsReset(c Call) bool {
+	for i := range p.meters {
+		if p.meters[i].scouted.Equal(c.Sent) {
+			return c.Sent.Sub(p.heard) > lull
+		}
+	}
+	return false
 }
 
 // Adopt records a call that was sent before it was known to draw on this quota.

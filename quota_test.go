@@ -216,3 +216,17 @@ func TestIdleQuotaIsForgottenUnlessItHoldsSomething(t *testing.T) {
 		assert.Empty(r, hosts())
 	})
 }
+
+func TestQuotaOutlastsALongPause(t *testing.T) {
+	underPolicy(t, paced(polite.Rate{N: 2, Per: sec, Burst: 40}), func(r *rig) {
+		r.always("*", says(429, "Retry-After: 130").after(50*msec))
+		once := polite.WithoutRetry(r.ctx)
+		r.do(once, "a")
+		r.advanceTo(131 * sec)
+		for range 40 {
+			r.start(once, "b")
+		}
+		r.advanceTo(132 * sec)
+		assert.Len(r, r.attempts("b"), 1, "probes")
+	})
+}

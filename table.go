@@ -90,7 +90,7 @@ func (q *quota) worth(p *policy, now time.Time) worth {
 		return paused
 	case q.rates.Spent(now):
 		return owing
-	case now.Sub(q.pacer.LastUsed()) < idleAfter:
+	case now.Sub(q.pacer.LastUsed()) < idleAfter, now.Sub(q.pacer.PausedUntil(&p.learning)) < idleAfter:
 		return recent
 	}
 	return worthless

@@ -3,6 +3,7 @@ package polite
 import (
 	"context"
 	"net/http"
+	"sync"
 	"time"
 )
 
@@ -29,6 +30,9 @@ func StatsOf(resp *http.Response) Stats {
 // [WithCost] overstated, or are charged what it left out. Quotas that the server
 // reports need no correction. Settling again replaces the earlier figure.
 //
+// A window gets back only what it still counts. A bucket gets it all, up to its
+// burst, and so can run ahead of its rate by that much for a moment.
+//
 // It does nothing for a call that had neither a cost nor a rate with a Unit, and
 // gives nothing back once the settings have been updated.
 func SettleCost(resp *http.Response, unit string, n int) {
@@ -38,11 +42,15 @@ func SettleCost(resp *http.Response, unit string, n int) {
 	}
 	unit = unitName(unit)
 	cost := int64(max(0, min(n, maxCost)))
-	t, h := &r.turn, r.turn.host
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	now := time.Now()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t := &r.turn
 	extra := cost - t.Cost.Of(unit)
+	if t.host.mu.Lock(); extra > 0 {
+		t.rejoin()
+	}
+	h, now := t.host, time.Now()
+	defer h.mu.Unlock()
 	if extra < 0 && t.version != h.version {
 		return // today's rates may never have been charged for it
 	}
@@ -63,8 +71,10 @@ func SettleCost(resp *http.Response, unit string, n int) {
 type receipt struct {
 	stats    Stats
 	weighted bool
-	turn     turn
-	topUp    topUp
+
+	mu    sync.Mutex // taken before a host's
+	turn  turn
+	topUp topUp
 }
 
 // A topUp is the latest amount that settling added to a cost.
@@ -87,4 +97,20 @@ func receiptOf(resp *http.Response) *receipt {
 	}
 	r, _ := resp.Request.Context().Value(receiptKey{resp}).(*receipt)
 	return r
+}
+
+// rejoin replaces the host and quotas of t that have been forgotten, as they may
+// be during a long response. t.host is locked before and after.
+func (t *turn) rejoin() {
+	for t.host.dropped {
+		old := t.host
+		old.mu.Unlock()
+		t.host = old.table.get(old.key, old.table.settings.Load())
+		t.host.mu.Lock()
+	}
+	for l, q := range t.path {
+		if q != nil && !q.provisional() {
+			t.path[l] = t.host.quota(q.key, time.Now())
+		}
+	}
 }

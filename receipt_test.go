@@ -92,3 +92,30 @@ func TestCostIsNotJudgedByALimitThatVaries(t *testing.T) {
 		assert.Equal(r, 200, r.do(r.costing(50_000), "a").code)
 	})
 }
+
+func TestSettleCostOutlastsItsQuota(t *testing.T) {
+	for _, meanwhile := range []string{"https://api.test/b", "https://other.test/b"} {
+		underPolicy(t, paced(tokensPerMinute(600, 0)), func(r *rig) {
+			stream := r.do(r.costing(10), "a").resp
+			r.advanceTo(3 * time.Minute)
+			r.do(r.costing(0), meanwhile) // which forgets the idle quota
+			polite.SettleCost(stream, "tokens", 1210)
+			assert.Equal(r, 5*time.Minute, r.do(r.costing(600), "c").at)
+		})
+	}
+}
+
+func TestRefundOfASlowRefusalTakesNoOtherCallsTokens(t *testing.T) {
+	policy := paced(tokensPerMinute(600, polite.SlidingWindow))
+	policy.Refused = func(resp *http.Response) (bool, time.Duration) {
+		time.Sleep(200 * msec) // as reading a body may
+		return resp.StatusCode == http.StatusBadRequest, 0
+	}
+	underPolicy(t, policy, func(r *rig) {
+		r.on("a", says(400).after(time.Minute-100*msec))
+		for _, name := range []string{"a", "b", "c"} {
+			r.start(polite.WithoutRetry(r.costing(600)), name)
+		}
+		r.expect("a@0s b@1m0s c@2m0s")
+	})
+}

@@ -102,7 +102,7 @@ func (c *call) report(readings []dialect.Reading, bodyOpen bool) path {
 	}
 
 	if o.class == refused {
-		t.refund(o.at)
+		t.refund(time.Now()) // not o.at, since the body may have been read meanwhile
 	}
 
 	now := o.at

@@ -90,23 +90,37 @@ func TestPaceIsLearnedUnaided(t *testing.T) {
 	}
 }
 
+// shedding refuses one call in so many whatever the pace, and takes work for the rest.
+func shedding(every int, work time.Duration, header http.Header) http.RoundTripper {
+	var mu sync.Mutex
+	dice := rand.New(rand.NewPCG(1, 1))
+	return baseFunc(func(*http.Request) (*http.Response, error) {
+		mu.Lock()
+		shed := dice.IntN(every) == 0
+		mu.Unlock()
+		if shed {
+			time.Sleep(pacingLatency)
+			return &http.Response{StatusCode: http.StatusTooManyRequests, Header: header.Clone(), Body: http.NoBody}, nil
+		}
+		time.Sleep(work)
+		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+	})
+}
+
 func TestRefusalsThatNoPaceAvoidsDoNotStallAJob(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const workers, calls, work = 4, 6000, 200 * msec
-		var mu sync.Mutex
-		dice := rand.New(rand.NewPCG(1, 1))
-		shedding := baseFunc(func(*http.Request) (*http.Response, error) {
-			mu.Lock()
-			shed := dice.IntN(20) == 0
-			mu.Unlock()
-			resp := &http.Response{StatusCode: http.StatusTooManyRequests, Body: http.NoBody}
-			if time.Sleep(pacingLatency); !shed {
-				time.Sleep(work - pacingLatency)
-				resp.StatusCode = http.StatusOK
-			}
-			return resp, nil
-		})
-		assert.Less(t, bulk(t, polite.Config{Base: shedding}, 1, workers, calls), 10*calls/workers*work)
+		assert.Less(t, bulk(t, polite.Config{Base: shedding(20, work, nil)}, 1, workers, calls), 10*calls/workers*work)
+	})
+}
+
+func TestSheddingThatNamesAWaitIsNotTakenForALimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		takes := func(learning polite.LearnMode) time.Duration {
+			base := shedding(50, 200*msec, http.Header{"Retry-After": {"2"}})
+			return bulk(t, polite.Config{Base: base, Default: polite.Policy{Learning: learning}}, 1, 8, 4000)
+		}
+		assert.Less(t, takes(polite.LearnAll), 10*takes(polite.LearnHeaders))
 	})
 }
 

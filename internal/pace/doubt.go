@@ -16,10 +16,8 @@ const (
 	doubtGain   = 1.3
 	doubtSample = 16
 
-	// provenStreak is how many holds in a row show a limit rather than bad luck.
-	provenStreak = 4
-
-	// A test that ends within doubtRest admissions is not repeated for as many.
+	// A test that ends within doubtRest admissions is not repeated for as many,
+	// unless the pace falls by doubtFall once more.
 	doubtRest = 1000
 
 	// It ends when more than lightNoise of calls are refused, by noiseSpare. Any
@@ -65,8 +63,17 @@ func (d *doubt) throughput(since, now time.Time) float64 {
 
 func (d *doubt) resample(now time.Time) { d.sampled, d.calls, d.refused = now, 0, 0 }
 
+// floor returns the pace at which a test begins.
+func (d *doubt) floor() float64 {
+	floor := d.best / doubtFall
+	if d.rest > 0 {
+		floor /= doubtFall
+	}
+	return max(floor, slowest)
+}
+
 // weigh is told of a refusal at this pace, and begins or ends the test. One that
-// proves a wait of some length is never noise.
+// proves a limit is never noise.
 func (d *doubt) weigh(now time.Time, pace float64, proven bool) {
 	admitted := d.calls - d.refused
 	switch {
@@ -83,7 +90,7 @@ func (d *doubt) weigh(now time.Time, pace float64, proven bool) {
 	case proven, d.sampled.IsZero():
 		d.best, d.heavy = 0, false
 		d.resample(now)
-	case pace > 0 && (pace <= slowest || pace <= d.best/doubtFall && d.rest <= 0):
+	case pace > 0 && pace <= d.floor():
 		*d = doubt{best: d.best, heavy: d.heavy || pace <= slowest, began: now, slow: pace}
 	case admitted >= throughputSample && now.After(d.sampled):
 		if d.heavy || d.refused <= 2*lightNoise*d.calls {

@@ -12,7 +12,7 @@ const (
 	scoutPatience = 500 * time.Millisecond
 
 	// openingWindow is how many calls may follow a new quota's scout at once,
-	// and each further admission makes room for windowGrowth more. Hundreds of
+	// and each further admission makes room for windowGrowth more. Up to 256
 	// workers reach full speed in two round trips, yet do not all run into a
 	// small limit together.
 	openingWindow = 64
@@ -26,6 +26,11 @@ const (
 	// A spell is a stray if fewer than one in strayEvery of the calls that were
 	// in flight with it were refused: the limit cannot have been reached.
 	strayEvery = 6
+
+	// provenStreak holds in a row show a limit rather than bad luck. Refusals that
+	// name a wait show it sooner, but not alone: servers that shed load name one too.
+	provenStreak = 4
+	provenWaits  = 3
 
 	// A hold is at least leastHold, doubled for each in a row up to leastDoublings
 	// times, so that a server which keeps asking for a microsecond gets no hot loop.
@@ -127,6 +132,12 @@ func (g *gate) excuse(f *flight, c Call) bool {
 	}
 	g.excuses -= loneEvery
 	return true
+}
+
+// proves reports whether the spell, of which a is the latest refusal, cannot be noise.
+func (g *gate) proves(a *Answer) bool {
+	most := g.refusals >= provenWaits && 2*g.refusals > g.exposed
+	return g.streak == provenStreak || a.AtLeast > 0 && (g.streak >= provenWaits || most)
 }
 
 // hold shuts the gate after the refusal of c.

@@ -262,7 +262,7 @@ func (p *Pacer) refused(c Call, now time.Time, a *Answer, learn bool, backoff fu
 	}
 	p.search.refused(c.Seq > p.gate.episode)
 	if !p.gate.covers(c) {
-		learn = learn && p.search.heeds(c.Sent, a.AtLeast > 0)
+		learn = learn && p.search.heeds(c.Sent)
 		if a.Wait == 0 && !spent(a.Readings) && (a.Repeat || p.gate.excuse(&p.flight, c)) {
 			if learn {
 				p.search.nearMiss(&p.flight, c)
@@ -274,8 +274,8 @@ func (p *Pacer) refused(c Call, now time.Time, a *Answer, learn bool, backoff fu
 		}
 	}
 	p.gate.hold(&p.flight, c, now, a, backoff)
-	if p.gate.streak == provenStreak {
-		p.search.heeds(c.Sent, true)
+	if p.gate.proves(a) {
+		p.search.weigh(c.Sent, true)
 	}
 	return true
 }

@@ -174,7 +174,13 @@ func (s *search) firstProbe(f *flight) time.Time {
 func (s *search) pacedBefore() bool { return s.pace > 0 && (s.ended == nil || s.ended.paced) }
 
 // heeds reports whether a refusal is to be learned from.
-func (s *search) heeds(now time.Time, proven bool) bool {
+func (s *search) heeds(now time.Time) bool {
+	s.weigh(now, false)
+	return !s.doubt.testing()
+}
+
+// weigh tells the doubt of a refusal, and sets the pace if a test begins or ends.
+func (s *search) weigh(now time.Time, proven bool) {
 	d, wasTesting := &s.doubt, s.doubt.testing()
 	switch d.weigh(now, s.settled, proven); {
 	case d.testing() && !wasTesting:
@@ -184,5 +190,4 @@ func (s *search) heeds(now time.Time, proven bool) bool {
 		s.settle(d.best, d.best, headroom, minPatience)
 		s.began, s.calls = now.Add(-limit.Seconds(1/s.pace)), 1
 	}
-	return !d.testing()
 }

@@ -85,9 +85,9 @@ type Policy struct {
 	// inherited.
 	Group string
 
-	// MaxInFlight caps the calls in progress on a quota. A call counts until
-	// its response body is closed or read to the end, or its connection is
-	// upgraded. Zero means no cap.
+	// MaxInFlight caps the calls in progress to a host, or for each partition
+	// if there are any. A call counts until its response body is closed or read
+	// to the end, or its connection is upgraded. Zero means no cap.
 	MaxInFlight int
 
 	// MaxQueue caps the calls waiting on a quota, so that overload shows as
@@ -129,7 +129,7 @@ type Policy struct {
 	// Refused, if not nil, recognises refusals that a status cannot tell. It
 	// sees each response and returns whether the server declined without doing
 	// the work, and how long it asked to wait, or 0 if unknown. It may read
-	// the first 64 KiB of the body; the caller still gets all of it.
+	// the body for up to 64 KiB and 500 ms; the caller still gets all of it.
 	Refused func(*http.Response) (refused bool, wait time.Duration)
 
 	// CheckRetry, if not nil, decides in place of the Transport whether an
@@ -165,7 +165,8 @@ const (
 )
 
 // A LearnMode says what a [Transport] learns its pace from. In every mode, a
-// refusal holds the queue for as long as the server asks.
+// refusal holds the queue for as long as the server asks, and the first calls
+// on a quota go in a few widening rounds.
 type LearnMode int
 
 const (

@@ -17,7 +17,7 @@ type Rate struct {
 	Per time.Duration
 
 	// Burst is how much may go at once after a quiet spell, as in a token
-	// bucket. Zero spaces calls evenly, which every kind of server accepts.
+	// bucket. Zero spaces calls evenly, the safest for an unknown server.
 	// It cannot be combined with a Window.
 	Burst int
 

@@ -51,9 +51,10 @@ func splitPort(host string) (name, port string) {
 }
 
 func canonicalName(name string) string {
+	name = strings.TrimRight(name, ".")
 	addr, ok := parseIPv6(name)
 	if !ok {
-		return strings.ToLower(strings.TrimRight(name, "."))
+		return strings.ToLower(name)
 	}
 	var buf [64]byte
 	if text := append(addr.AppendTo(append(buf[:0], '[')), ']'); string(text) != name {

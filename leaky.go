@@ -200,11 +200,11 @@ func (h *host) step(q *quota, now time.Time, todo *worklist) {
 	if l.sentUp != w {
 		l.recall(todo) // it has been overtaken
 	}
+	if h.rebucket(w, now, todo) {
+		return // even if it is not ready, or those who reach its new line first would overtake it
+	}
 	if w.settings.version != h.version || w.ended() {
 		return // it has been woken, and will move the line on
-	}
-	if h.rebucket(w, now, todo) {
-		return
 	}
 
 	hold := h.holdOn(q, &w.claim, now, l.hurried > 0 || w.noWait)

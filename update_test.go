@@ -57,6 +57,29 @@ func TestUpdateKeepsTheOrderOfManyCalls(t *testing.T) {
 	})
 }
 
+func TestUpdateKeepsTheOrderWhileABucketIsLearned(t *testing.T) {
+	underPolicy(t, polite.Policy{}, func(r *rig) {
+		r.on("known", says(200, "X-RateLimit-Bucket: x", "X-RateLimit-Remaining: 50", "X-RateLimit-Reset-After: 60"))
+		r.do(r.ctx, "known")
+		r.on("new", says(200).after(100*msec))
+		r.queue("new")
+		bulk := r.start(r.ctx, "new", "Slow: 200ms")
+		urgent := r.start(polite.WithPriority(r.ctx, 1), "new", "Slow: 300ms")
+
+		// The scout is answered before either has caught up with the Update.
+		p := paced(polite.PerSecond(1))
+		p.Partition = func(req *http.Request) string {
+			delay, err := time.ParseDuration(req.Header.Get("Slow"))
+			assert.NoError(r, err)
+			time.Sleep(delay)
+			return ""
+		}
+		r.update(p)
+		assert.Equal(r, 300*msec, urgent().at)
+		assert.Equal(r, 1300*msec, bulk().at)
+	})
+}
+
 func TestUpdateLosesNoCallThatChangesQuota(t *testing.T) {
 	rates := []polite.Rate{polite.PerSecond(1)}
 	for name, to := range map[string]polite.Policy{

@@ -160,6 +160,9 @@ func (a *modelAccount) blocks(now time.Time, n int) bool {
 // charge records n, and reports whether the limit allowed it. Calls of one
 // instant reach the server in any order, so they are judged together.
 func (a *modelAccount) charge(attempt *modelAttempt, now time.Time, n int) (allowed bool) {
+	if n == 0 {
+		return true // moving at would keep blocks from looking back
+	}
 	used := a.used(now) + float64(n)
 	if now.After(a.at) {
 		a.overdraft = 0
@@ -168,7 +171,7 @@ func (a *modelAccount) charge(attempt *modelAttempt, now time.Time, n int) (allo
 		a.level, a.at, a.overdraft = used, now, max(a.overdraft, n-a.capacity())
 	}
 	a.charges = append(a.charges, modelCharge{attempt, now, n})
-	return n == 0 || used <= float64(a.capacity()+a.overdraft)+modelRounding
+	return used <= float64(a.capacity()+a.overdraft)+modelRounding
 }
 
 // settle corrects the cost of an attempt by extra.

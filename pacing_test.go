@@ -154,9 +154,9 @@ func TestLightTrafficIsNotTakenForTheLimit(t *testing.T) {
 
 func TestIdleTimeEarnsABurstUnderALearnedPace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		api := politetest.New(politetest.Config{Limit: 60, Window: time.Minute, Dialect: politetest.RetryAfter, Latency: pacingLatency})
+		api := politetest.New(politetest.Config{Limit: 40, Window: time.Minute, Dialect: politetest.RetryAfter, Latency: pacingLatency})
 		r := newRig(t, polite.Config{Base: api})
-		burstTakes(r, 100)
+		burstTakes(r, 70) // too many refusals to pass for noise, in whatever order they come
 		require.EqualValues(t, "learned", r.onlyQuota().Reason)
 		time.Sleep(90 * sec)
 		assert.Less(t, burstTakes(r, 10), sec)

@@ -203,7 +203,7 @@ func (h *host) step(q *quota, now time.Time, todo *worklist) {
 	if h.rebucket(w, now, todo) {
 		return // even if it is not ready, or those who reach its new line first would overtake it
 	}
-	if w.settings.version != h.version || w.ended() {
+	if w.ended() {
 		return // it has been woken, and will move the line on
 	}
 
@@ -230,7 +230,10 @@ func (h *host) step(q *quota, now time.Time, todo *worklist) {
 		}
 		return
 	}
-	h.release(w, now, todo)
+	// After an Update it keeps its place in every line until it has caught up.
+	if w.settings.version == h.version {
+		h.release(w, now, todo)
+	}
 }
 
 // recall takes back the call that l has sent up.

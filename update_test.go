@@ -67,17 +67,36 @@ func TestUpdateKeepsTheOrderWhileABucketIsLearned(t *testing.T) {
 		urgent := r.start(polite.WithPriority(r.ctx, 1), "new", "Slow: 300ms")
 
 		// The scout is answered before either has caught up with the Update.
-		p := paced(polite.PerSecond(1))
-		p.Partition = func(req *http.Request) string {
-			delay, err := time.ParseDuration(req.Header.Get("Slow"))
-			assert.NoError(r, err)
-			time.Sleep(delay)
-			return ""
-		}
-		r.update(p)
+		r.update(slowToFollow(r))
 		assert.Equal(r, 300*msec, urgent().at)
 		assert.Equal(r, 1300*msec, bulk().at)
 	})
+}
+
+func TestUpdateKeepsTheOrderAcrossBuckets(t *testing.T) {
+	underPolicy(t, paced(polite.PerSecond(1)), func(r *rig) {
+		r.on("named", says(200, "X-RateLimit-Bucket: x", "X-RateLimit-Remaining: 50", "X-RateLimit-Reset-After: 60").after(100*msec))
+		r.queue("named")
+		bulk := r.start(r.ctx, "other", "Slow: 0s")
+		urgent := r.start(polite.WithPriority(r.ctx, 1), "named", "Slow: 1500ms")
+
+		// The urgent call moves to its bucket before it has caught up with the Update.
+		r.update(slowToFollow(r))
+		assert.Equal(r, 1500*msec, urgent().at)
+		assert.Equal(r, 2500*msec, bulk().at)
+	})
+}
+
+// slowToFollow returns a policy that a call takes as long to look up as its Slow header says.
+func slowToFollow(r *rig) polite.Policy {
+	p := paced(polite.PerSecond(1))
+	p.Partition = func(req *http.Request) string {
+		delay, err := time.ParseDuration(req.Header.Get("Slow"))
+		assert.NoError(r, err)
+		time.Sleep(delay)
+		return ""
+	}
+	return p
 }
 
 func TestUpdateLosesNoCallThatChangesQuota(t *testing.T) {

@@ -1,7 +1,10 @@
 package polite_test
 
 import (
+	"errors"
+	"io"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -118,4 +121,33 @@ func TestRefundOfASlowRefusalTakesNoOtherCallsTokens(t *testing.T) {
 		}
 		r.expect("a@0s b@1m0s c@2m0s")
 	})
+}
+
+func TestRefundOfASlowRefusalLeavesABucketAsIfNeverCharged(t *testing.T) {
+	policy := paced(tokensPerMinute(600, 0))
+	policy.Learning = polite.LearnOff
+	underPolicy(t, policy, func(r *rig) {
+		// Half of a's charge has drained when b takes the room that this made.
+		r.on("a", says(429).after(30*sec+100*msec))
+		r.start(polite.WithoutRetry(r.costing(600)), "a")
+		r.start(r.costing(300), "b")
+		c := r.start(r.costing(600), "c")
+		r.between(time.Minute, time.Minute+100*msec, c().at)
+	})
+}
+
+func TestARetryWithoutABodyCostsNothing(t *testing.T) {
+	for _, code := range []int{429, 502} {
+		underPolicy(t, paced(tokensPerMinute(600, polite.SlidingWindow)), func(r *rig) {
+			r.on("a", says(code))
+			req := r.request(r.costing(300), "PUT a", strings.NewReader("text"))
+			req.GetBody = func() (io.ReadCloser, error) { return nil, errors.New("gone") }
+			a := r.launch(req)()
+			require.Equal(r, code, a.code)
+
+			polite.SettleCost(a.resp, "tokens", 100)
+			assert.Less(r, r.do(r.costing(500), "b").at, 5*sec, code)
+			assert.GreaterOrEqual(r, r.do(r.costing(1), "c").at, time.Minute, code)
+		})
+	}
 }

@@ -81,10 +81,13 @@ func (c *call) run(t *Transport, req *http.Request) (*http.Response, error) {
 	}
 	for {
 		if !c.turn.open {
+			last := c.turn
 			if err := c.awaitTurn(); err != nil {
 				return c.giveUp(reasonFor(err), err)
 			}
 			if err := c.send(); err != nil {
+				c.turn.waive()
+				c.turn = last // which the response, and so SettleCost, belongs to
 				return c.giveUp(reasonBody, err)
 			}
 		}

@@ -126,14 +126,20 @@ func (c *call) report(readings []dialect.Reading, bodyOpen bool) path {
 	return told
 }
 
-// refund gives back what a refused call would have spent on the work itself. It
-// still counts as a request.
+// refund gives back what a refused or unsent attempt would have spent on the
+// work itself. It still counts as a request.
 func (t *turn) refund(now time.Time) {
 	for _, a := range t.Cost {
-		if a.Unit != limit.Requests && t.version == t.host.version {
-			t.settle(t.Sent, now, a.Unit, -a.N)
-			t.Cost = t.Cost.With(a.Unit, 0)
+		if a.Unit == limit.Requests || t.version != t.host.version {
+			continue
 		}
+		for _, q := range t.path {
+			if q != nil {
+				q.rates.Cancel(t.Sent, now, a.Unit, a.N)
+			}
+		}
+		t.host.settleSent(&t.path, t.Sent, a.Unit, -a.N)
+		t.Cost = t.Cost.With(a.Unit, 0)
 	}
 }
 
@@ -209,7 +215,15 @@ func (h *host) landLocked(p *path) {
 	h.unpin(p)
 }
 
-// abandon ends a turn that a panic has cut short.
+// waive ends a turn in which nothing was sent.
+func (t *turn) waive() {
+	t.host.mu.Lock()
+	t.refund(time.Now())
+	t.host.mu.Unlock()
+	t.abandon()
+}
+
+// abandon ends a turn that has no outcome, as after a panic.
 func (t *turn) abandon() {
 	if !t.open {
 		return

@@ -72,6 +72,13 @@ func (b *bucket) refund(_ Rule, _, now time.Time, n int64) {
 	b.tokens.ReserveN(b.at(now), -int(n))
 }
 
+// stillHolds returns how much of n, spent at then, cannot have drained away and
+// been spent again.
+func (b *bucket) stillHolds(r Rule, then time.Time, n int64) int64 {
+	drained := max(0, b.last.Sub(then).Seconds()) * r.PerSecond()
+	return int64(max(0, float64(n)-drained))
+}
+
 func (b *bucket) used(r Rule, now time.Time) int64 {
 	const roundingError = 1e-6
 	return int64(math.Ceil(float64(r.capacity()) - b.tokens.TokensAt(Later(b.last, now)) - roundingError))

@@ -155,6 +155,21 @@ func (s *Set) Settle(then, now time.Time, unit string, extra int64) {
 	}
 }
 
+// Cancel takes back n of unit from a call sent at then that the server never
+// charged. Unlike Settle, it leaves no more room than if it had not been sent.
+func (s *Set) Cancel(then, now time.Time, unit string, n int64) {
+	for _, a := range s.accounts {
+		if a.rule.Unit != unit {
+			continue
+		}
+		back := n
+		if b, ok := a.counter.(*bucket); ok {
+			back = b.stillHolds(a.rule, then, n)
+		}
+		a.refund(a.rule, then, now, back)
+	}
+}
+
 // Spent reports whether a fresh Set would allow more than s does.
 func (s *Set) Spent(now time.Time) bool {
 	return slices.ContainsFunc(s.accounts, func(a account) bool { return a.used(a.rule, now) > 0 })

@@ -182,7 +182,8 @@ func (a *modelAccount) settle(attempt *modelAttempt, now time.Time, extra int) {
 		return
 	}
 	a.level, a.at, a.overdraft = max(0, a.used(now)+float64(extra)), now, 0
-	for i := range a.charges {
+	// Latest first, since settling again replaces what was added before.
+	for i := range slices.Backward(a.charges) {
 		if c := &a.charges[i]; c.attempt == attempt {
 			back := min(c.n, -extra)
 			c.n, extra = c.n-back, extra+back

@@ -194,3 +194,15 @@ func TestAnEarlierHoldIsNotTakenForTheLimit(t *testing.T) {
 		})
 	})
 }
+
+func TestRetryAfterDoesNotLendItsForceToALaterReset(t *testing.T) {
+	underPolicy(t, polite.Policy{}, func(r *rig) {
+		empty := []string{"X-RateLimit-Bucket: x", "X-RateLimit-Limit: 50", "X-RateLimit-Remaining: 0"}
+		r.on("a", says(429, append(empty, "X-RateLimit-Reset-After: 3", "Retry-After: 3")...).after(10*msec))
+		// A reset that recedes shows a bucket, which need not be full for one call.
+		r.on("b", says(200, append(empty, "X-RateLimit-Reset-After: 20")...))
+		a := r.start(r.ctx, "POST a")
+		r.queue("PUT b")
+		r.afterWait(3*sec+10*msec, a().at)
+	})
+}

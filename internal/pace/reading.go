@@ -137,7 +137,7 @@ func (m *meter) believe(f *flight, r *reading, need float64, fresh bool) bool {
 	if !fresh && (left > m.level(f, r.heard) || m.current.sent.Sub(r.sent) >= overtaking) {
 		return false
 	}
-	m.current, m.left, m.at = *r, left, r.heard
+	m.current, m.left, m.at, m.asked = *r, left, r.heard, false
 
 	switch now := r.heard; {
 	case r.reset.After(now):

@@ -57,6 +57,11 @@ func TestModelCases(t *testing.T) {
 			{Sleep: time.Second, Start: calls{get("", "/x/2", 0, named)}},
 			{Sleep: time.Second, Start: calls{get("", "/x/1", 0)}},
 		}},
+		"a bucket refills past its last share while a call waits": {modelConfig{}, []modelStep{
+			{Start: calls{get("", "/z", 0, modelReply{Kind: modelQuota, Left: 6, Wait: 3 * time.Second})}},
+			{Start: calls{get("", "/z", 0, modelReply{Kind: modelQuota, Left: 5, Wait: 20 * time.Second}), get("", "/z", 0)}},
+			{Sleep: 200 * msec, Poke: true},
+		}},
 		"another partition's scout finds the bucket": {modelConfig{Partitioned: true}, []modelStep{
 			{Start: calls{get("ann", "/y/1", 0, named)}},
 			{Start: calls{get("ann", "/z", 0, modelReply{Kind: modelOK, Latency: time.Second}), get("ann", "/z", 0), get("bob", "/z", 0)}},

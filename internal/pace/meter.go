@@ -100,7 +100,8 @@ func (m *meter) next(w *Wait, f *flight, now time.Time, cost limit.Cost, spread 
 	case credit < need && !m.crowd.worthAsking(m, f, need):
 		m.nextInWindow(w, f, need)
 	}
-	if pace := m.easedPace(f, credit, spread); pace > 0 {
+	// By the credit as of the last news, so that a wait does not depend on when it is asked for.
+	if pace := m.easedPace(f, m.credit(f, m.at), spread); pace > 0 {
 		w.ease(f.sent.Add(limit.Seconds(need/pace)), Quota)
 	}
 }

@@ -54,7 +54,9 @@ func (c *call) begin(t *Transport, req *http.Request) error {
 	c.priority, c.cost, c.noWait, c.noRetry = o.priority, o.cost, o.noWait, o.noRetry
 	c.write = !idempotent(c.method)
 	c.deadline, _ = c.ctx.Deadline()
-	if err := c.resolve(); err != nil {
+	if c.settings != nil {
+		c.resolveUnder(c.settings) // express has sent it, and its turn belongs to those
+	} else if err := c.resolve(); err != nil {
 		return err
 	}
 	c.key = keyFor(req, c.policy, o.key)
@@ -65,9 +67,13 @@ func (c *call) begin(t *Transport, req *http.Request) error {
 // It runs the user's Partition, so no lock may be held.
 func (c *call) resolve() error {
 	s, err := c.transport.current()
-	if err != nil || s == c.settings {
-		return err
+	if err == nil && s != c.settings {
+		c.resolveUnder(s)
 	}
+	return err
+}
+
+func (c *call) resolveUnder(s *settings) {
 	p := s.policyFor(c.hostName)
 	c.settings, c.policy, c.hostKey = s, p, c.hostName
 	if p.groupKey != "" {
@@ -77,7 +83,6 @@ func (c *call) resolve() error {
 	if p.Partition != nil {
 		c.partition = digest(p.Partition(c.req))
 	}
-	return nil
 }
 
 // awaitTurn returns nil once the call may be sent, and holds its turn.

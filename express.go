@@ -82,6 +82,6 @@ func (t *Transport) express(req *http.Request, s *settings, turn *turn) (*http.R
 		return resp, nil
 	}
 	c := call{host: turn.host, turn: *turn, resp: resp, err: err, attempts: 1}
-	c.seq, turn.open = turn.Seq, false
+	c.settings, c.seq, turn.open = s, turn.Seq, false
 	return c.run(t, req)
 }

@@ -62,6 +62,11 @@ func TestModelCases(t *testing.T) {
 			{Start: calls{get("", "/z", 0, modelReply{Kind: modelQuota, Left: 5, Wait: 20 * time.Second}), get("", "/z", 0)}},
 			{Sleep: 200 * msec, Poke: true},
 		}},
+		"the settings change while a call is on the short cut": {modelConfig{}, []modelStep{
+			{Start: calls{get("", "/x/1", 0), get("", "/x/1", 0, modelReply{Kind: modelBucketSpent, Latency: 100 * msec, Wait: time.Second})}},
+			{Update: &modelConfig{Routes: map[string][]polite.Rate{"/x/": nil}}},
+			{Sleep: 200 * msec, Update: &modelConfig{}},
+		}},
 		"another partition's scout finds the bucket": {modelConfig{Partitioned: true}, []modelStep{
 			{Start: calls{get("ann", "/y/1", 0, named)}},
 			{Start: calls{get("ann", "/z", 0, modelReply{Kind: modelOK, Latency: time.Second}), get("ann", "/z", 0), get("bob", "/z", 0)}},

@@ -51,12 +51,11 @@ func (c *call) begin(t *Transport, req *http.Request) error {
 	if c.method == "" {
 		c.method = http.MethodGet
 	}
+	c.routeHash = match.Shape(c.method, c.path)
 	c.priority, c.cost, c.noWait, c.noRetry = o.priority, o.cost, o.noWait, o.noRetry
 	c.write = !idempotent(c.method)
 	c.deadline, _ = c.ctx.Deadline()
-	if c.settings != nil {
-		c.resolveUnder(c.settings) // express has sent it, and its turn belongs to those
-	} else if err := c.resolve(); err != nil {
+	if err := c.resolve(); err != nil {
 		return err
 	}
 	c.key = keyFor(req, c.policy, o.key)

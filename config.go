@@ -109,6 +109,26 @@ type Policy struct {
 	// fits a long quota is never slowed.
 	Spread float64
 
+	// Reserve is the share, below 1, of each reported quota and each configured
+	// window or burst that only calls of priority above 0 may spend; see
+	// [WithPriority]. What they leave of it is room for other clients.
+	// Zero or negative means none.
+	Reserve float64
+
+	// Scope says which calls a refusal or a reported quota is taken to cover.
+	// Zero means [ScopeInferred].
+	Scope ScopeMode
+
+	// OutageAfter is how many different calls must fail in a row, on a host
+	// that was healthy, for the rest to be held while it is probed, for at most
+	// MaxPause. Negative means never. Zero means 5.
+	OutageAfter int
+
+	// RetryBudget is how many retries after a fault a quota may make for each
+	// of its calls, so that an outage is not amplified. Negative means no cap.
+	// Zero means a tenth.
+	RetryBudget float64
+
 	// MaxAttempts caps the attempts of a call; 1 means never retry.
 	// Zero means 10, enough backoff to outlast a one-minute window.
 	MaxAttempts int
@@ -125,6 +145,10 @@ type Policy struct {
 	// now" without doing the work, such as nginx's 503. Writes that get them
 	// are sent again, so list only what is certain. The default is none.
 	RefusalStatuses []int
+
+	// Bodies says whether the Transport may look into bodies for refusals, waits
+	// and models. Zero means [BodiesRead].
+	Bodies BodyMode
 
 	// Refused, if not nil, recognises refusals that a status cannot tell. It
 	// sees each response and returns whether the server declined without doing
@@ -179,6 +203,32 @@ const (
 
 	// LearnOff keeps to the configured rates alone.
 	LearnOff
+)
+
+// A ScopeMode says which calls a server's limit is taken to cover.
+type ScopeMode int
+
+const (
+	// ScopeInferred works out from the answers whether a limit belongs to a
+	// route, a method, a credential or a model, and holds only those calls.
+	ScopeInferred ScopeMode = iota + 1
+
+	// ScopeHost takes every limit for the whole host's, unless Routes, Partition
+	// or a bucket that the server names sets it apart.
+	ScopeHost
+)
+
+// A BodyMode says whether a [Transport] looks into bodies.
+type BodyMode int
+
+const (
+	// BodiesRead looks at the start of error responses and GraphQL answers, and
+	// of JSON requests that can be read again. The caller gets every byte.
+	BodiesRead BodyMode = iota + 1
+
+	// BodiesIgnored goes by statuses and headers alone. Refused and CheckRetry
+	// may still read a response.
+	BodiesIgnored
 )
 
 // PartitionByHeader returns a [Policy.Partition] that gives each value of the

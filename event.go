@@ -71,6 +71,7 @@ const (
 //	quota      a quota that the server reports
 //	learned    a limit inferred from refusals
 //	pause      a refusal holds the queue
+//	outage     the host fails every call, and is being probed
 //	scout      another call is finding out how things stand
 //	backoff    the call's own delay before a retry
 //	store      a round trip to Config.Store
@@ -101,6 +102,7 @@ const (
 	reasonQuota    Reason = "quota"
 	reasonLearned  Reason = "learned"
 	reasonPause    Reason = "pause"
+	reasonOutage   Reason = "outage"
 	reasonScout    Reason = "scout"
 	reasonBackoff  Reason = "backoff"
 	reasonStore    Reason = "store"
@@ -131,6 +133,8 @@ func reasonOf(c pace.Cause) Reason {
 		return reasonQuota
 	case pace.Learned:
 		return reasonLearned
+	case pace.Outage:
+		return reasonOutage
 	}
 	return ""
 }

@@ -50,6 +50,7 @@ type outcome struct {
 	declined  bool      // by HTTP/2, unprocessed: routine, so not counted as a fault
 	alone     bool      // the call is to back off by itself
 	yields    bool      // its retry is to go behind the calls now waiting
+	outage    bool      // the fault holds the queue, which is its backoff
 	hopeless  bool      // the server holds the queue for longer than MaxPause
 }
 

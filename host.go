@@ -19,10 +19,7 @@ type host struct {
 	table *table
 	clock dialect.Clock
 
-	// otherPort is set for the other scheme's default port, where a URL can have
-	// key for its host and yet not belong here.
-	otherPort bool
-	fleet     *fleet // nil without a Store
+	fleet *fleet // nil without a Store
 
 	mu      sync.Mutex
 	version uint64 // of the settings that policy comes from
@@ -42,7 +39,6 @@ type host struct {
 
 func newHost(key string, t *table, s *settings) *host {
 	h := &host{key: key, table: t, version: s.version, policy: s.policyOf(key)}
-	h.otherPort = strings.HasSuffix(key, ":80") || strings.HasSuffix(key, ":443")
 	if s.fleet.store != nil {
 		h.fleet = &fleet{fleetSettings: s.fleet}
 	}
@@ -58,6 +54,8 @@ type claim struct {
 	partition    string
 	route        string
 	method, path string
+	routeHash    uint64
+	id           uint64 // the order of its first arrival
 
 	rank
 	cost     limit.Cost

@@ -13,6 +13,7 @@ package polite
 // and a line that waits for a time has a timer.
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -54,7 +55,7 @@ func (h *host) enterLocked(c *claim, t *turn, now time.Time) (*waiter, error) {
 	h.pin(&p)
 	if c.seq == 0 {
 		h.seq++
-		c.seq = h.seq
+		c.seq, c.id = h.seq, cmp.Or(c.id, h.seq)
 	}
 	if due, ok := h.clear(c, &p, now); ok && (c.cost == nil || h.affords(c, &p)) && h.leased(c, &p, now) {
 		h.grant(c, &p, due, now, c.retry, t)

@@ -138,11 +138,14 @@ func (h *host) holdOn(q *quota, c *claim, now time.Time, hurry bool) hold {
 	if !h.onLease() {
 		hold.extend(q.rates.Due(now, nil, c.cost), reasonRate)
 	}
-	w := q.pacer.Next(now, c.cost, p.scouts(q.key), &p.learning)
+	w := q.pacer.Next(now, pace.Demand{Cost: c.cost, Route: c.routeHash, Scout: p.scouts(q.key)}, &p.learning)
 	if hurry {
 		w.Eased = w.Paced
 	}
 	hold.extend(w.Eased, reasonOf(w.Cause))
+	if w.Full {
+		hold.full, hold.reason = true, reasonLearned
+	}
 	if q.key.level == partitionLevel && int(q.inFlight) >= p.MaxInFlight {
 		hold.full, hold.reason = true, reasonInFlight
 	}
@@ -153,7 +156,7 @@ func (h *host) holdOn(q *quota, c *claim, now time.Time, hurry bool) hold {
 // heldUntil returns the time before which the server is known to take no call
 // of this cost.
 func (q *quota) heldUntil(cost limit.Cost, p *policy, now time.Time) time.Time {
-	return q.pacer.Next(now, cost, false, &p.learning).Held
+	return q.pacer.Next(now, pace.Demand{Cost: cost}, &p.learning).Held
 }
 
 // digest stands in for a secret wherever one must be told from another. It is

@@ -57,7 +57,7 @@ func (c *call) userWantsRetry() (retry bool) {
 // The response is drained last, so that one handed back is still intact.
 func (c *call) prepareRetry() (obstacle Reason) {
 	o := &c.outcome
-	isFault := !o.holds() && o.class != busy && !o.declined
+	isFault := !o.holds() && o.class != busy && !o.declined && !o.outage
 	if isFault {
 		c.faults++
 	}
@@ -96,7 +96,7 @@ func (c *call) prepareRetry() (obstacle Reason) {
 // that holds the queue there is no need: the hold is its backoff.
 func (c *call) ownDelay() time.Duration {
 	switch o := &c.outcome; {
-	case o.holds() && !o.alone:
+	case o.holds() && !o.alone, o.outage:
 		return 0
 	case o.holds():
 		return backoffDelay(c.refusals)

@@ -25,6 +25,8 @@ const (
 	defaultMaxPause    = 5 * time.Minute
 	defaultMaxAttempts = 10
 	defaultMaxFaults   = 3
+	defaultOutageAfter = 5
+	defaultRetryBudget = 0.1
 	defaultKeyHeader   = "Idempotency-Key"
 
 	defaultStoreTimeout = 250 * time.Millisecond
@@ -57,7 +59,6 @@ type policy struct {
 	routes     *match.Routes
 	learning   pace.Options
 	groupKey   string // the group's key in the table of hosts
-	plain      bool   // see isPlain
 	weighted   bool   // some rate counts a unit other than requests
 }
 
@@ -138,6 +139,11 @@ func (p Policy) inherit(d Policy) Policy {
 	p.MaxPause = cmp.Or(p.MaxPause, d.MaxPause)
 	p.Learning = cmp.Or(p.Learning, d.Learning)
 	p.Spread = cmp.Or(p.Spread, d.Spread)
+	p.Reserve = cmp.Or(p.Reserve, d.Reserve)
+	p.Scope = cmp.Or(p.Scope, d.Scope)
+	p.OutageAfter = cmp.Or(p.OutageAfter, d.OutageAfter)
+	p.RetryBudget = cmp.Or(p.RetryBudget, d.RetryBudget)
+	p.Bodies = cmp.Or(p.Bodies, d.Bodies)
 	p.MaxAttempts = cmp.Or(p.MaxAttempts, d.MaxAttempts)
 	p.MaxFaults = cmp.Or(p.MaxFaults, d.MaxFaults)
 	p.AttemptTimeout = cmp.Or(p.AttemptTimeout, d.AttemptTimeout)
@@ -154,7 +160,12 @@ func newPolicy(from Policy) (*policy, error) {
 	p.MaxPause = capOf(p.MaxPause, defaultMaxPause, math.MaxInt64)
 	p.MaxAttempts = capOf(p.MaxAttempts, defaultMaxAttempts, noCap)
 	p.MaxFaults = capOf(p.MaxFaults, defaultMaxFaults, noCap)
+	p.OutageAfter = capOf(p.OutageAfter, defaultOutageAfter, 0)
+	p.RetryBudget = capOf(p.RetryBudget, defaultRetryBudget, math.Inf(1))
+	p.Reserve = max(p.Reserve, 0)
 	p.Learning = cmp.Or(p.Learning, LearnAll)
+	p.Scope = cmp.Or(p.Scope, ScopeInferred)
+	p.Bodies = cmp.Or(p.Bodies, BodiesRead)
 	p.Keys = cmp.Or(p.Keys, KeysSent)
 	p.KeyHeader = http.CanonicalHeaderKey(cmp.Or(strings.TrimSpace(p.KeyHeader), defaultKeyHeader))
 	p.RefusalStatuses = slices.Clone(p.RefusalStatuses)
@@ -166,6 +177,9 @@ func newPolicy(from Policy) (*policy, error) {
 		Refusals: p.Learning == LearnAll,
 		Spread:   p.Spread,
 		Belief:   max(p.MaxPause, time.Hour),
+
+		OutageAfter: p.OutageAfter,
+		MaxPause:    p.MaxPause,
 	}
 	if err := p.validate(); err != nil {
 		return nil, err
@@ -173,11 +187,10 @@ func newPolicy(from Policy) (*policy, error) {
 	if err := p.compileRates(); err != nil {
 		return nil, err
 	}
-	p.plain = p.isPlain()
 	return p, nil
 }
 
-func capOf[T int | time.Duration](value, ifZero, none T) T {
+func capOf[T int | float64 | time.Duration](value, ifZero, none T) T {
 	if value < 0 {
 		return none
 	}
@@ -192,6 +205,14 @@ func (p *policy) validate() error {
 		return fmt.Errorf("Keys: %d is not KeysSent, KeysTrusted or KeysOff", p.Keys)
 	case p.Spread > 1 || math.IsNaN(p.Spread):
 		return fmt.Errorf("Spread: %v is not a share; the whole quota is 1", p.Spread)
+	case p.Reserve >= 1 || math.IsNaN(p.Reserve):
+		return fmt.Errorf("Reserve: %v is not a share below 1; a fifth is 0.2", p.Reserve)
+	case math.IsNaN(p.RetryBudget):
+		return errors.New("RetryBudget: NaN is not a number of retries")
+	case p.Scope < ScopeInferred || p.Scope > ScopeHost:
+		return fmt.Errorf("Scope: %d is not ScopeInferred or ScopeHost", p.Scope)
+	case p.Bodies < BodiesRead || p.Bodies > BodiesIgnored:
+		return fmt.Errorf("Bodies: %d is not BodiesRead or BodiesIgnored", p.Bodies)
 	case strings.ContainsFunc(p.KeyHeader, notInToken):
 		return fmt.Errorf("KeyHeader: %q is not a header name", p.KeyHeader)
 	}
@@ -271,6 +292,14 @@ func (p *policy) disagreement(q *policy) string {
 		return "Learning"
 	case p.Spread != q.Spread:
 		return "Spread"
+	case p.Reserve != q.Reserve:
+		return "Reserve"
+	case p.Scope != q.Scope:
+		return "Scope"
+	case p.OutageAfter != q.OutageAfter:
+		return "OutageAfter"
+	case p.RetryBudget != q.RetryBudget:
+		return "RetryBudget"
 	}
 	return ""
 }

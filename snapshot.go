@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/polite/polite/internal/pace"
 )
 
 // A QuotaID names a quota. It holds no secret and no part of a URL but the host.
@@ -14,6 +16,7 @@ type QuotaID struct {
 	Partition string // a hash of the Policy.Partition value
 	Route     string // a pattern from Policy.Routes
 	Bucket    string // the server's name for it; per resource, with "#" and a hash added
+	Scope     string // an opaque name for calls that were found to have a limit of their own
 	Total     bool   // the quota of Policy.TotalRates, which spans all partitions
 }
 
@@ -105,7 +108,7 @@ func (h *host) stateOf(q *quota, now time.Time) QuotaState {
 	if pace := q.rates.Pace(); pace > 0 && (s.Pace == 0 || pace <= s.Pace) {
 		s.Pace, s.Reason = pace, reasonRate
 	}
-	if w := q.pacer.Next(now, nil, false, &h.policy.learning); w.Held.After(now) {
+	if w := q.pacer.Next(now, pace.Demand{}, &h.policy.learning); w.Held.After(now) {
 		s.HeldUntil, s.Reason = w.Held, reasonOf(w.Cause)
 	} else if s.Reason == "" && q.line != nil {
 		s.Reason = q.line.reason

@@ -33,6 +33,10 @@ type LeaseRequest struct {
 	// MaxWait is how long the first call can wait. Nothing later is reserved.
 	MaxWait time.Duration
 
+	// Reserve is the share of each window, burst and reported quota that these
+	// calls must leave unspent; see [Policy.Reserve].
+	Reserve float64
+
 	// Settled corrects what earlier leases charged to all of Quotas.
 	Settled []Settlement
 }
@@ -45,6 +49,14 @@ type SharedQuota struct {
 	// Pause is for how much longer the server has asked that nothing be sent.
 	Pause time.Duration
 
+	// Holds are pauses for some of the quota's calls only. A store keeps them
+	// and hands them back in every [Lease], and the members obey them.
+	Holds []Hold
+
+	// Pace is the calls a second that this member has learned from refusals, or
+	// zero if it has no news of that.
+	Pace float64
+
 	// Reported holds the server's own counts that are new since the last request.
 	Reported []ReportedQuota
 
@@ -55,6 +67,12 @@ type SharedQuota struct {
 	Stamp   int64
 	Members int
 	Spent   []int
+}
+
+// A Hold is a pause for the calls of one scope.
+type Hold struct {
+	Scope string // as in [QuotaID]
+	For   time.Duration
 }
 
 // A ReportedQuota is what a server says is left of a window.
@@ -95,6 +113,13 @@ type Lease struct {
 
 	// Members is, for each quota, how many members have drawn on it lately.
 	Members []int
+
+	// Holds are those that any member has reported for the quotas, and that
+	// have yet to end.
+	Holds []Hold
+
+	// Paces is, for each quota, the learned pace that was last reported, or zero.
+	Paces []float64
 
 	// Stamp means something to the store alone, which gets it back in the next
 	// [SharedQuota].

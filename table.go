@@ -108,17 +108,6 @@ func (t *table) untidy(now time.Time) bool {
 
 func sweepDue(since time.Duration) bool { return since < 0 || since >= idleAfter/2 }
 
-// quickNow is time.Now at half the cost: it counts on from the last sweep by the
-// monotonic clock. It fails if another is due, which also bounds any drift.
-func (t *table) quickNow() (now time.Time, ok bool) {
-	swept := t.swept.Load()
-	if swept == nil {
-		return now, false
-	}
-	since := time.Since(*swept)
-	return swept.Add(since), !sweepDue(since)
-}
-
 // tidy forgets quotas. No host's lock may be held.
 func (t *table) tidy() {
 	if t.quotas.Load() > maxQuotas+overrun+t.inUse.Load() {

@@ -65,15 +65,10 @@ func Wrap(client *http.Client, cfg Config) (*http.Client, error) {
 // a [*WaitError], [ErrQueueFull], [ErrCostTooHigh], [ErrStoreDown] or the cause
 // of its context's cancellation.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if s := t.hosts.settings.Load(); s != nil {
-		if turn := new(turn); t.hosts.expressTurn(req, s, turn) {
-			return t.express(req, s, turn)
-		}
-	}
 	return new(call).run(t, req)
 }
 
-// run is the way of a call. One that comes from express has been sent once.
+// run is the way of a call.
 func (c *call) run(t *Transport, req *http.Request) (*http.Response, error) {
 	defer c.cleanUp()
 	if err := c.begin(t, req); err != nil {

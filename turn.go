@@ -1,6 +1,7 @@
 package polite
 
 import (
+	"net/http"
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
@@ -23,7 +24,7 @@ type turn struct {
 // grant charges c to its pinned path and fills in its turn.
 func (h *host) grant(c *claim, p *path, due, now time.Time, queued bool, t *turn) {
 	h.seq++
-	*t = turn{Call: pace.Call{Seq: h.seq, Sent: now, Cost: c.cost, Queued: queued}, host: h, path: *p, open: true, version: h.version}
+	*t = turn{Call: pace.Call{Seq: h.seq, Sent: now, Cost: c.cost, Queued: queued, Route: c.routeHash, ID: c.id}, host: h, path: *p, open: true, version: h.version}
 	slot := h.slot(due, now)
 	if h.fleet != nil {
 		h.spendLease(c, p, now)
@@ -170,7 +171,7 @@ func (c *call) answer(q, subject, refuser *quota, readings []dialect.Reading) {
 	o := &c.outcome
 	var a pace.Answer
 	if q == subject {
-		a.Readings = readings
+		a.Readings, a.Fault = readings, c.fault()
 	}
 	switch {
 	case q == refuser:
@@ -188,6 +189,22 @@ func (c *call) answer(q, subject, refuser *quota, readings []dialect.Reading) {
 	if q == refuser {
 		o.alone, o.yields, c.history = !held, held && a.Repeat, q.pacer.History()
 	}
+	if held && a.Fault != pace.NoFault {
+		o.outage = true
+		if c.turn.probe {
+			c.probes++
+		}
+	}
+}
+
+func (c *call) fault() pace.Fault {
+	switch {
+	case c.outcome.class != fault || c.outcome.declined || c.ctx.Err() != nil:
+		return pace.NoFault
+	case c.resp != nil && c.resp.StatusCode == http.StatusServiceUnavailable:
+		return pace.Unavailable
+	}
+	return pace.Broken
 }
 
 // refusedForItself reports whether the call, refused again, is the cause rather

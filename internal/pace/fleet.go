@@ -3,7 +3,6 @@ package pace
 // This file is what a Pacer tells the other members of a fleet, and hears from them.
 
 import (
-	"slices"
 	"time"
 
 	"github.com/polite/polite/internal/limit"
@@ -25,34 +24,6 @@ func (p *Pacer) Pause(until, now time.Time) {
 // PausedUntil returns the end of the hold after a refusal, as far as believed.
 func (p *Pacer) PausedUntil(o *Options) time.Time {
 	return limit.Sooner(p.gate.until, p.LastUsed().Add(min(o.Belief, limit.Forever)))
-}
-
-// A Budget is what is left of a reported window.
-type Budget struct {
-	Name, Unit string
-	Limit      int64 // 0 if not stated
-	Remaining  int64
-	Reset      time.Time
-}
-
-// Budgets returns the windows that have been read since it was last called. A
-// quota that refills continuously has no budget: members take a share of it.
-func (p *Pacer) Budgets(now time.Time, o *Options) []Budget {
-	var budgets []Budget
-	for i := range p.meters {
-		m := &p.meters[i]
-		if m.news && o.Headers && m.isWindow() && m.reset.After(now) {
-			reset := limit.Sooner(m.reset, now.Add(min(o.Belief, limit.Forever)))
-			budgets = append(budgets, Budget{m.name, m.unit, m.limit, int64(max(0, m.left)), reset})
-		}
-		m.news = false
-	}
-	return budgets
-}
-
-// JustSpent reports whether Budgets would tell of a window with nothing left.
-func (p *Pacer) JustSpent() bool {
-	return slices.ContainsFunc(p.meters, func(m meter) bool { return m.news && m.isWindow() && m.left < 1 })
 }
 
 // Backdate returns the slot to record for a call that spent waited in the fleet's

@@ -21,6 +21,17 @@ type Options struct {
 	Refusals bool          // infer a limit from refusals
 	Spread   float64       // as Policy.Spread
 	Belief   time.Duration // how long a hold is obeyed before it is probed
+
+	OutageAfter int           // as Policy.OutageAfter; 0 for never
+	MaxPause    time.Duration // as Policy.MaxPause
+}
+
+// A Demand is what a call that is yet to go would ask of a quota.
+type Demand struct {
+	Cost    limit.Cost
+	Route   uint64  // as Call.Route
+	Reserve float64 // the share of each reported quota that it must leave
+	Scout   bool    // a quota that has never answered gets one call first
 }
 
 // A Call is one attempt.
@@ -29,6 +40,9 @@ type Call struct {
 	Sent   time.Time
 	Cost   limit.Cost
 	Queued bool // it had to wait
+
+	Route uint64 // a hash of the method and the path without its ids
+	ID    uint64 // the same for every attempt of one call
 }
 
 // Verdict is what became of a call.
@@ -41,15 +55,28 @@ const (
 	Refused
 )
 
+// Fault is a failure that may pass. It goes with Admitted if there was a
+// response, and otherwise with Unknown.
+type Fault int8
+
+// The values of Fault.
+const (
+	NoFault     Fault = iota
+	Broken            // a network error, or a transient 5xx other than these
+	Unavailable       // a 503 that names no wait, which is also how nginx limits
+)
+
 // An Answer is what a response tells one quota.
 type Answer struct {
 	Verdict  Verdict
+	Fault    Fault
 	Readings []dialect.Reading
 
 	// For a refusal:
 	Wait    time.Duration // that the server asked for, with jitter; 0 if none
 	AtLeast time.Duration // the part of Wait that cannot be due to rounding
 	Repeat  bool          // the request seems to be refused for itself, whatever the pace
+	Shed    bool          // the server is overloaded, which says nothing of our pace
 }
 
 // Cause is what sets a wait.
@@ -62,6 +89,7 @@ const (
 	Pause         // a refusal holds the queue
 	Quota         // a reported quota
 	Learned       // a limit inferred from refusals
+	Outage        // a host that was healthy fails every call
 )
 
 // A Wait says when a call may go.
@@ -70,6 +98,7 @@ type Wait struct {
 	Paced time.Time // a sooner call would probably be refused
 	Eased time.Time // Paced, or later out of a courtesy that a call may skip
 	Cause Cause
+	Full  bool // it must also wait for a call in flight to be answered
 }
 
 func (w *Wait) hold(t time.Time, c Cause) {
@@ -94,7 +123,7 @@ type Pacer struct {
 	gate    gate
 	search  *search // nil until the first refusal
 	run     stretch
-	meters  []meter
+	meters  meters
 	history History
 }
 
@@ -124,14 +153,13 @@ func (f *flight) timed(rtt time.Duration) {
 	f.minRTT = min(f.minRTT, rtt)
 }
 
-// Next returns when a call of this cost may go. With scout, a quota that has
-// never answered is approached with one call first.
-func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wait {
+// Next returns when a call may go.
+func (p *Pacer) Next(now time.Time, d Demand, o *Options) Wait {
 	var w Wait
 	if p.Calm(now) {
 		return w
 	}
-	if scout {
+	if d.Scout {
 		p.gate.open(&w, &p.flight)
 	}
 	learned := o.Refusals && p.search != nil
@@ -144,9 +172,7 @@ func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wai
 		w.pace(p.search.firstProbe(&p.flight), Learned)
 	}
 	if o.Headers {
-		for i := range p.meters {
-			p.meters[i].next(&w, &p.flight, now, cost, o.Spread)
-		}
+		p.meters.next(&w, &p.flight, now, d, o)
 	}
 	if w.Eased.After(now) {
 		// Held stays as stated until then, since that is what a call would face.
@@ -162,7 +188,7 @@ func (p *Pacer) Next(now time.Time, cost limit.Cost, scout bool, o *Options) Wai
 // Calm reports whether the quota is known and gives no cause to hold any call.
 func (p *Pacer) Calm(now time.Time) bool {
 	g := &p.gate
-	return g.admitted && g.streak == 0 && p.learnedPace() == 0 && len(p.meters) == 0 && !g.narrow(&p.flight) && !g.until.After(now)
+	return g.admitted && g.streak == 0 && p.learnedPace() == 0 && p.meters.empty() && !g.narrow(&p.flight) && !g.until.After(now)
 }
 
 func (p *Pacer) learnedPace() float64 {
@@ -175,24 +201,14 @@ func (p *Pacer) learnedPace() float64 {
 // LastUsed returns when a call was last sent or answered, or else when p was made.
 func (p *Pacer) LastUsed() time.Time { return limit.Later(p.sent, p.heard) }
 
-// Fits reports whether every reported quota is large enough for cost.
-func (p *Pacer) Fits(cost limit.Cost, o *Options) bool {
-	return !o.Headers || !slices.ContainsFunc(p.meters, func(m meter) bool {
-		n, _ := cost.Stated(m.unit)
-		return m.limit > 0 && !m.varies && n > max(m.limit, m.top)
-	})
-}
-
 // Sent records a call that was due at slot, and reports whether it is a probe.
 func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
-	for i := range p.meters {
-		p.meters[i].sent(&p.flight, c)
-	}
+	p.meters.sent(&p.flight, c)
 	if p.gate.probing {
 		p.recovered(c.Sent) // the probe would have been refused by now
 	}
 	p.gate.sent(&p.flight, c)
-	if p.followsReset(c) {
+	if p.meters.followsReset(c) && c.Sent.Sub(p.heard) > lull {
 		p.run = stretch{} // that wait says nothing of a limit that is not reported
 	}
 	if p.search == nil {
@@ -206,16 +222,6 @@ func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
 	p.pending.Add(c.Cost)
 	p.beforeLast, p.last, p.sent = p.last, c.Seq, c.Sent
 	return p.gate.probing
-}
-
-// followsReset reports whether c, just sent, ends a wait for a reported reset.
-func (p *Pacer) followsReset(c Call) bool {
-	for i := range p.meters {
-		if p.meters[i].scouted.Equal(c.Sent) {
-			return c.Sent.Sub(p.heard) > lull
-		}
-	}
-	return false
 }
 
 // Adopt records a call that was sent before it was known to draw on this quota.
@@ -235,7 +241,7 @@ func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff fu
 		p.timed(now.Sub(c.Sent))
 		p.heard = now
 	}
-	explained := o.Headers && len(a.Readings)+len(p.meters) > 0 && p.read(c, now, a)
+	explained := o.Headers && p.meters.read(&p.flight, c, now, &a)
 
 	switch a.Verdict {
 	case Admitted:
@@ -249,7 +255,7 @@ func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff fu
 		}
 	case Refused:
 		p.history.Refused++
-		return p.refused(c, now, &a, o.Refusals && !explained && !a.Repeat, backoff)
+		return p.refused(c, now, &a, o.Refusals && !explained && !a.Repeat && !a.Shed, backoff)
 	case Unknown:
 		p.gate.probing = p.gate.probing && c.Seq <= p.gate.episode
 	}
@@ -292,32 +298,6 @@ func spent(readings []dialect.Reading) bool {
 	return slices.ContainsFunc(readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
 }
 
-// read passes an answer to the meters, and reports whether one of them
-// accounts for it being a refusal.
-func (p *Pacer) read(c Call, now time.Time, a Answer) (explained bool) {
-	for _, r := range a.Readings {
-		if !slices.ContainsFunc(p.meters, func(m meter) bool { return m.name == r.Name }) {
-			p.addMeter(r)
-		}
-	}
-	for i := range p.meters {
-		m := &p.meters[i]
-		if j := slices.IndexFunc(a.Readings, func(r dialect.Reading) bool { return r.Name == m.name }); j >= 0 {
-			explained = m.read(&p.flight, c, now, &a, &a.Readings[j]) || explained
-		} else {
-			m.missed(c, now, &a)
-		}
-	}
-	p.meters = slices.DeleteFunc(p.meters, func(m meter) bool { return m.gone() })
-	return explained
-}
-
-func (p *Pacer) addMeter(r dialect.Reading) {
-	if len(p.meters) < dialect.MaxReadings {
-		p.meters = append(p.meters, meter{name: r.Name, unit: r.Unit})
-	}
-}
-
 // Probing reports whether calls go one at a time because of a refusal.
 func (p *Pacer) Probing() bool { return p.gate.streak > 0 }
 
@@ -353,19 +333,8 @@ func (p *Pacer) State(now time.Time, o *Options) State {
 	if o.Refusals && p.learnedPace() > 0 {
 		s.Pace, s.Cause = p.search.pace, Learned
 	}
-	if !o.Headers {
-		return s
-	}
-	tightest := 2.0
-	for i := range p.meters {
-		m := &p.meters[i]
-		credit := max(0, m.credit(&p.flight, now))
-		if share := credit / float64(max(1, m.top)); share < tightest {
-			tightest, s.Unit, s.Remaining, s.Reset = share, m.unit, int64(credit), m.reset
-		}
-		if pace := m.pace(&p.flight, now, o.Spread); pace > 0 && (s.Pace == 0 || pace < s.Pace) {
-			s.Pace, s.Cause = pace, Quota
-		}
+	if o.Headers {
+		p.meters.describe(&s, &p.flight, now, o)
 	}
 	return s
 }

@@ -62,6 +62,7 @@ type Signals struct {
 	Wait      time.Duration // Retry-After or its best relative; 0 if none, zero or past
 	WaitGrain time.Duration // resolution of Wait; 0 unless Asked
 	Asked     bool          // a well-formed wait was present, even a zero one
+	Reset     time.Duration // until the latest reset that came with no remainder; 0 if none or past
 	Advice    Advice
 	Bucket    string // the server's name for the quota this call drew on
 	Scope     Scope
@@ -118,6 +119,7 @@ func interpret(fields []field, t *timeline, cached bool, buf []Reading) Signals 
 	}
 	wait := w.best()
 	s.Wait, s.WaitGrain, s.Asked = wait.after, wait.grain, wait.stated()
+	s.Reset = qs.loneReset(t)
 	s.Readings = qs.readings(t, buf[:0])
 	return s
 }

@@ -52,6 +52,10 @@ func (qs quotas) read(f *field, now time.Time) quotas {
 		if q == nil && f.role >= roleWindow { // "Requests-Left" may go with a plain "Reset"
 			q = qs.find(f.family+hash([]byte("requests")), at)
 		}
+		if q == nil && f.role == roleReset && len(qs) < maxQuotas {
+			qs = append(qs, quota{slot: at, from: f.name, key: f.key, remaining: unknown, used: unknown})
+			q = &qs[len(qs)-1]
+		}
 		switch {
 		case q == nil && f.role >= roleWindow:
 		case f.role == roleReset:
@@ -179,6 +183,18 @@ func (q *quota) name() string {
 		return q.key + "#" + strconv.Itoa(q.index)
 	}
 	return q.key + q.label
+}
+
+// loneReset returns the time until the latest reset of the quotas that do not
+// say how much is left.
+func (qs quotas) loneReset(t *timeline) time.Duration {
+	var latest time.Duration
+	for i := range qs {
+		if q := &qs[i]; q.remaining == unknown && (q.used == unknown || q.limit == 0) {
+			latest = max(latest, t.local(q.reset).after)
+		}
+	}
+	return latest
 }
 
 // readings appends the tightest quotas to buf.

@@ -1,0 +1,26 @@
+package dialect
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestResetWithoutRemainder(t *testing.T) {
+	for text, want := range map[string]time.Duration{
+		"x-ratelimit-reset-tokens: 45":                                      45 * time.Second,
+		"x-ratelimit-reset-tokens: 45\nx-ratelimit-reset-requests: 1m":      time.Minute,
+		"x-ratelimit-reset-tokens: 45\nx-ratelimit-remaining-requests: 9":   45 * time.Second,
+		"x-ratelimit-reset-tokens: 45\nx-ratelimit-remaining-tokens: -1":    45 * time.Second,
+		"X-RateLimit-Reset: 30\nX-RateLimit-Limit: 10":                      30 * time.Second,
+		"X-RateLimit-Reset: 1773489630\n" + dated:                           30 * time.Second,
+		"X-RateLimit-Reset: 1773489500\n" + dated:                           0,
+		"X-RateLimit-Reset: 30\nX-RateLimit-Remaining: 0":                   0,
+		"X-RateLimit-Reset: 30\nX-RateLimit-Limit: 10\nX-RateLimit-Used: 3": 0,
+		"X-RateLimit-Reset: 30\nAge: 5":                                     0,
+		"X-Password-Reset: 30":                                              0,
+	} {
+		assert.Equal(t, want, Read(headers(text), today(), today(), new(Clock), nil).Reset, text)
+	}
+}

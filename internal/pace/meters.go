@@ -13,6 +13,15 @@ type meters struct{ all []meter }
 
 func (ms *meters) empty() bool { return len(ms.all) == 0 }
 
+// clone returns a copy of ms that shares nothing with it.
+func (ms *meters) clone() meters {
+	all := slices.Clone(ms.all)
+	for i := range all {
+		all[i].echo.log = all[i].echo.log.Clone()
+	}
+	return meters{all}
+}
+
 func (ms *meters) next(w *Wait, f *flight, now time.Time, d Demand, o *Options) {
 	for i := range ms.all {
 		ms.all[i].next(w, f, now, d.Cost, o.Spread)

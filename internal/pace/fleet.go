@@ -35,3 +35,19 @@ func (p *Pacer) Backdate(slot time.Time, waited time.Duration) time.Time {
 	}
 	return limit.Sooner(slot, limit.Later(p.search.next, slot.Add(-waited)))
 }
+
+// LearnedPace returns the pace inferred from refusals, in calls a second, or 0.
+func (p *Pacer) LearnedPace() float64 { return p.learnedPace() }
+
+// StartAt adopts as a guess a pace that another client has learned, unless p has
+// one of its own.
+func (p *Pacer) StartAt(pace float64, now time.Time) {
+	if p.learnedPace() > 0 || !(pace > 0 && pace < unlimited) {
+		return
+	}
+	if p.search == nil {
+		p.search = &search{stretch: p.run}
+	}
+	p.search.settle(pace, pace, headroom, minPatience)
+	p.search.next = now
+}

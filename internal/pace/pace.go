@@ -117,7 +117,8 @@ func (w *Wait) ease(t time.Time, c Cause) {
 	}
 }
 
-// A Pacer holds what is known of one quota. It must not be copied once used.
+// A Pacer holds what is known of one quota. It may be moved, but only Clone
+// makes a second one.
 type Pacer struct {
 	flight
 	gate    gate
@@ -129,6 +130,33 @@ type Pacer struct {
 
 // New returns a Pacer that knows nothing.
 func New(now time.Time) Pacer { return Pacer{flight: flight{sent: now}} }
+
+// Clone returns a Pacer that knows what p knows and shares nothing with it. It
+// has no call in flight: Adopt any whose answer it is to be told of.
+func (p *Pacer) Clone() Pacer {
+	clone := *p
+	clone.pending, clone.gate.probing = limit.Tally{}, false
+	clone.meters = p.meters.clone()
+	clone.gate.spell = copyOf(p.gate.spell)
+	if clone.search = copyOf(p.search); clone.search != nil {
+		clone.search.ended = copyOf(p.search.ended)
+	}
+	return clone
+}
+
+func copyOf[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
+}
+
+func (p *Pacer) stretch() *stretch {
+	if p.search == nil {
+		return &p.run
+	}
+	return &p.search.stretch
+}
 
 // flight is the traffic on a quota, as the learners need to see it.
 type flight struct {
@@ -209,7 +237,7 @@ func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
 	}
 	p.gate.sent(&p.flight, c)
 	if p.meters.followsReset(c) && c.Sent.Sub(p.heard) > lull {
-		p.run = stretch{} // that wait says nothing of a limit that is not reported
+		*p.stretch() = stretch{} // that wait says nothing of a limit that is not reported
 	}
 	if p.search == nil {
 		p.run.count(c, p.gate.probing || p.idleBefore(c) > lull)
@@ -228,7 +256,7 @@ func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
 // So may any other have been, up to the one whose Seq is latest.
 func (p *Pacer) Adopt(c Call, latest uint64) {
 	p.pending.Add(c.Cost)
-	p.run.count(c, false)
+	p.stretch().count(c, false)
 	p.last, p.sent = latest, limit.Later(p.sent, c.Sent)
 }
 
@@ -264,7 +292,7 @@ func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff fu
 
 func (p *Pacer) refused(c Call, now time.Time, a *Answer, learn bool, backoff func(int) time.Duration) (held bool) {
 	if p.search == nil {
-		p.search = &search{stretch: &p.run}
+		p.search = &search{stretch: p.run}
 	}
 	p.search.refused(c.Seq > p.gate.episode)
 	if !p.gate.covers(c) {

@@ -63,7 +63,7 @@ type search struct {
 	burst float64 // half of what the server has been seen to take at once
 	saved float64 // of those, earned by idling
 
-	*stretch
+	stretch
 	ended *run // the run before a spell of refusals, while that lasts
 	doubt doubt
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/ratetext"
 )
 
 // maxCost keeps sums of costs far from overflow, on 32-bit targets too.
@@ -60,7 +61,7 @@ func WithCost(ctx context.Context, unit string, n int) context.Context {
 		if n < 0 || n > maxCost {
 			o.err = fmt.Errorf("polite: WithCost: %d is not from 0 to %d", n, maxCost)
 		}
-		o.cost = o.cost.With(unitName(unit), int64(n))
+		o.cost = o.cost.With(ratetext.Unit(unit), int64(n))
 	})
 }
 

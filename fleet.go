@@ -137,17 +137,6 @@ func (h *host) newsOf(q *quota, now time.Time) SharedQuota {
 	return sq
 }
 
-func rateOf(r limit.Rule) Rate {
-	rate := Rate{N: int(r.N), Per: r.Per, Burst: int(r.Burst), Unit: r.Unit}
-	switch r.Kind {
-	case limit.Sliding:
-		rate.Window = SlidingWindow
-	case limit.Fixed:
-		rate.Window = FixedWindow
-	}
-	return rate
-}
-
 // run sends the request, with no lock held. It calls then, if not nil, under the
 // lock and before any line moves.
 func (x *exchange) run(then func(Lease, time.Time, error)) {

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode"
+
+	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/ratetext"
 )
 
 // A Rate is a ceiling of N calls, or N of some Unit, in every Per.
@@ -53,7 +55,62 @@ func PerMinute(n int) Rate { return Rate{N: n, Per: time.Minute} }
 // may be spent at full speed, write a [Rate] with a Window instead.
 func PerHour(n int) Rate { return Rate{N: n, Per: time.Hour} }
 
-// maxUnitLen keeps the text of every valid Rate within maxRateText.
+// ParseRate reads a rate as API documentation and people write it, in any
+// letter case and spacing:
+//
+//	100/min      10 per second    100 requests per 15 minutes
+//	5000/1h      1,000/day        0.5/s
+//	10 rps       10r/s            30k TPM
+//	90000 tokens/min burst 1000
+//	5000/h sliding
+//	1000/day fixed
+//
+// A fraction lengthens the period: "0.5/s" is one in two seconds. A unit is
+// put in lower case unless it stands in double quotes. Text with two readings,
+// such as "1.000/s" or "10/month", is an error.
+func ParseRate(text string) (Rate, error) {
+	rule, err := ratetext.Parse(text)
+	if err != nil {
+		return Rate{}, fmt.Errorf("polite: %w", err)
+	}
+	r := rateOf(rule)
+	if err := r.validate(); err != nil {
+		return Rate{}, fmt.Errorf("polite: rate %q: %w", text, err)
+	}
+	return r, nil
+}
+
+// String returns r as text that [ParseRate] reads back with all its fields,
+// provided that r is valid.
+func (r Rate) String() string { return ratetext.Format(r.rule()) }
+
+// MarshalText returns the text of [Rate.String]. The zero Rate is empty, so
+// that an unset flag or field can be written; any other invalid one is an error.
+func (r Rate) MarshalText() ([]byte, error) {
+	if r == (Rate{}) {
+		return []byte{}, nil
+	}
+	if err := r.validate(); err != nil {
+		return nil, fmt.Errorf("polite: rate: %w", err)
+	}
+	return []byte(r.String()), nil
+}
+
+// UnmarshalText sets r as [ParseRate] would, except that empty text gives the
+// zero Rate. On an error r is unchanged.
+func (r *Rate) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		*r = Rate{}
+		return nil
+	}
+	parsed, err := ParseRate(string(text))
+	if err == nil {
+		*r = parsed
+	}
+	return err
+}
+
+// maxUnitLen keeps the text of every valid Rate within ratetext.MaxText.
 const maxUnitLen = 64
 
 // validate reports the first bad field. The caller says which rate it was.
@@ -71,24 +128,30 @@ func (r Rate) validate() error {
 		return fmt.Errorf("field Burst is %d, but a Window already lets all of N go at once; drop one of the two", r.Burst)
 	case len(r.Unit) > maxUnitLen:
 		return fmt.Errorf("field Unit is %d bytes long; the most is %d", len(r.Unit), maxUnitLen)
-	case strings.TrimFunc(r.Unit, isUnitRune) != "":
+	case strings.TrimFunc(r.Unit, ratetext.InUnit) != "":
 		return fmt.Errorf("field Unit is %q; it may hold only letters, digits, - and _", r.Unit)
 	}
 	return nil
 }
 
-func isUnitRune(c rune) bool {
-	return unicode.IsLetter(c) || unicode.IsDigit(c) || c == '-' || c == '_'
+func (r Rate) rule() limit.Rule {
+	rule := limit.Rule{N: int64(r.N), Per: r.Per, Burst: int64(r.Burst), Unit: r.Unit}
+	switch r.Window {
+	case SlidingWindow:
+		rule.Kind = limit.Sliding
+	case FixedWindow:
+		rule.Kind = limit.Fixed
+	}
+	return rule
 }
 
-// unitName returns the one spelling under which a unit is counted, so that a
-// rate, a cost and a header agree. Requests are "".
-func unitName(unit string) string {
-	switch unit = strings.ToLower(strings.TrimSpace(unit)); unit {
-	case "r", "req", "reqs", "request", "requests", "call", "calls", "query", "queries", "hit", "hits", "times":
-		return ""
-	case "token":
-		return "tokens"
+func rateOf(r limit.Rule) Rate {
+	rate := Rate{N: int(r.N), Per: r.Per, Burst: int(r.Burst), Unit: r.Unit}
+	switch r.Kind {
+	case limit.Sliding:
+		rate.Window = SlidingWindow
+	case limit.Fixed:
+		rate.Window = FixedWindow
 	}
-	return unit
+	return rate
 }

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/polite/polite/internal/ratetext"
 )
 
 // Stats says what it took to get a response.
@@ -40,7 +42,7 @@ func SettleCost(resp *http.Response, unit string, n int) {
 	if r == nil || !r.weighted {
 		return
 	}
-	unit = unitName(unit)
+	unit = ratetext.Unit(unit)
 	cost := int64(max(0, min(n, maxCost)))
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -17,6 +17,7 @@ import (
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/match"
 	"github.com/polite/polite/internal/pace"
+	"github.com/polite/polite/internal/ratetext"
 )
 
 // The defaults that Policy documents.
@@ -258,13 +259,8 @@ func (p *policy) compile(field string, rates []Rate) ([]limit.Rule, error) {
 		if err := r.validate(); err != nil {
 			return nil, fmt.Errorf("%s[%d]: %w", field, i, err)
 		}
-		rule := limit.Rule{N: int64(r.N), Per: r.Per, Burst: int64(r.Burst), Unit: unitName(r.Unit)}
-		switch r.Window {
-		case SlidingWindow:
-			rule.Kind = limit.Sliding
-		case FixedWindow:
-			rule.Kind = limit.Fixed
-		}
+		rule := r.rule()
+		rule.Unit = ratetext.Unit(rule.Unit)
 		p.weighted = p.weighted || rule.Unit != limit.Requests
 		rules = append(rules, rule)
 	}

@@ -25,7 +25,6 @@ func CatchUp(slot, now time.Time, gap float64) time.Time {
 // reservation for the future: the queue decides who waits.
 type bucket struct {
 	tokens *rate.Limiter
-	sure   float64   // tokens there at last, at least; it spares asking the Limiter
 	last   time.Time // a Limiter mints tokens if its time ever runs backwards
 }
 
@@ -39,22 +38,21 @@ func (b *bucket) at(t time.Time) time.Time {
 }
 
 func (b *bucket) retune(r Rule, now time.Time) {
-	b.sure = 0
 	b.tokens.SetLimitAt(b.at(now), rate.Limit(r.PerSecond()))
 	b.tokens.SetBurstAt(b.last, int(r.capacity()))
 }
 
 func (b *bucket) due(r Rule, now time.Time, ahead, n int64) time.Time {
 	need := float64(ahead + min(n, r.capacity()))
-	if need <= b.sure {
-		return b.last
-	}
-	from, tokens := b.last, b.tokens.TokensAt(b.last)
-	if b.sure = tokens; ahead > 0 {
+	from := b.last
+	if ahead > 0 {
 		from = Later(from, now)
-		tokens = b.tokens.TokensAt(from)
 	}
-	return from.Add(Seconds(max(0, need-tokens) / r.PerSecond()))
+	missing := need - b.tokens.TokensAt(from)
+	if missing <= 0 {
+		return from
+	}
+	return from.Add(Seconds(missing / r.PerSecond()))
 }
 
 func (b *bucket) spend(r Rule, slot, now time.Time, n int64) {
@@ -65,7 +63,6 @@ func (b *bucket) spend(r Rule, slot, now time.Time, n int64) {
 		defer b.tokens.SetBurstAt(at, int(r.capacity()))
 	}
 	b.tokens.ReserveN(at, int(n))
-	b.sure -= float64(n)
 }
 
 func (b *bucket) refund(_ Rule, _, now time.Time, n int64) {
@@ -80,6 +77,5 @@ func (b *bucket) stillHolds(r Rule, then time.Time, n int64) int64 {
 }
 
 func (b *bucket) used(r Rule, now time.Time) int64 {
-	const roundingError = 1e-6
 	return int64(math.Ceil(float64(r.capacity()) - b.tokens.TokensAt(Later(b.last, now)) - roundingError))
 }

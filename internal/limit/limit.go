@@ -109,6 +109,19 @@ func (r Rule) capacity() int64 {
 	return r.N
 }
 
+// roundingError keeps a product that should be whole from being rounded the wrong way.
+const roundingError = 1e-6
+
+// reserved returns how much a call that spends n must leave, to keep a share of
+// the capacity. One too large for the rest may go when nothing is spent.
+func (r Rule) reserved(share float64, n int64) int64 {
+	if share == 0 {
+		return 0
+	}
+	kept := int64(share*float64(r.capacity()) + roundingError)
+	return max(0, min(kept, r.capacity()-n))
+}
+
 // Fits reports whether c can ever go under rules. A bucket admits any cost and
 // has it paid off by waiting; a window cannot hold more than its N.
 func Fits(rules []Rule, c Cost) bool {
@@ -118,6 +131,11 @@ func Fits(rules []Rule, c Cost) bool {
 // Due returns the earliest time at which c may go behind the calls in ahead,
 // which may be nil. A time in the past says since when it could have gone.
 func (s *Set) Due(now time.Time, ahead *Tally, c Cost) time.Time {
+	return s.DueLeaving(0, now, ahead, c)
+}
+
+// DueLeaving is Due for a call that must leave a share of each window and burst.
+func (s *Set) DueLeaving(share float64, now time.Time, ahead *Tally, c Cost) time.Time {
 	var due time.Time
 	for _, a := range s.accounts {
 		n, before := c.Of(a.rule.Unit), int64(0)
@@ -125,7 +143,7 @@ func (s *Set) Due(now time.Time, ahead *Tally, c Cost) time.Time {
 			before = ahead.Of(a.rule.Unit, Cost(nil).Of(a.rule.Unit))
 		}
 		if n > 0 {
-			due = Later(due, a.due(a.rule, now, before, n))
+			due = Later(due, a.due(a.rule, now, before, n+a.rule.reserved(share, n)))
 		}
 	}
 	return due
@@ -182,6 +200,31 @@ func (s *Set) Used(now time.Time) []int64 {
 		used[i] = a.used(a.rule, now)
 	}
 	return used
+}
+
+// A Balance is what is left of a window.
+type Balance struct {
+	Unit      string
+	Remaining int64
+	Reset     time.Time // when more comes; zero if nothing is spent
+}
+
+// Tightest returns the window with the least share left, if there is a window.
+func (s *Set) Tightest(now time.Time) (b Balance, ok bool) {
+	least := math.Inf(1)
+	for _, a := range s.accounts {
+		if a.rule.Kind == Bucket {
+			continue
+		}
+		left := max(0, a.rule.N-a.used(a.rule, now))
+		if share := float64(left) / float64(a.rule.N); share < least {
+			least, b, ok = share, Balance{Unit: a.rule.Unit, Remaining: left}, true
+			if left < a.rule.N {
+				b.Reset = a.due(a.rule, now, 0, left+1)
+			}
+		}
+	}
+	return b, ok
 }
 
 // Drain leaves every bucket empty, neither with a burst nor in debt.

@@ -1,0 +1,18 @@
+package ratetext
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestUnit(t *testing.T) {
+	for unit, want := range map[string]string{
+		"": "", "request": "", "  Requests  ": "", "REQ": "", "calls": "",
+		"tokens": "tokens", "Token": "tokens", "\u00a0Points": "points",
+	} {
+		assert.Equal(t, want, Unit(unit), "%q", unit)
+	}
+	unit := "input-tokens"
+	assert.Zero(t, testing.AllocsPerRun(10, func() { unit = Unit(unit) }))
+}

@@ -33,8 +33,13 @@ type LeaseRequest struct {
 	// MaxWait is how long the first call can wait. Nothing later is reserved.
 	MaxWait time.Duration
 
+	// Span is for how long a lease has to last if this member is to fetch the
+	// next in time. It grows with the distance to the store. Zero leaves it to the store.
+	Span time.Duration
+
 	// Reserve is the share of each window, burst and reported quota that these
-	// calls must leave unspent; see [Policy.Reserve].
+	// calls must leave unspent; see [Policy.Reserve]. While they wait for that,
+	// nothing is reserved for them, and the lease is not Paused.
 	Reserve float64
 
 	// Settled corrects what earlier leases charged to all of Quotas.
@@ -53,8 +58,8 @@ type SharedQuota struct {
 	// and hands them back in every [Lease], and the members obey them.
 	Holds []Hold
 
-	// Pace is the calls a second that this member has learned from refusals, or
-	// zero if it has no news of that.
+	// Pace is the calls a second that this member has learned from refusals. It
+	// is zero if there is no news of that, and negative if the pace has been dropped.
 	Pace float64
 
 	// Reported holds the server's own counts that are new since the last request.
@@ -96,6 +101,10 @@ type Settlement struct {
 	// Unsent says that N is of calls that never went. A window can have those
 	// back, but a bucket cannot: their time has passed, or others follow it.
 	Unsent bool
+
+	// Booking is, for a negative N, that of the [Lease] that charged it or of an
+	// earlier one, or zero. Unlike Age, it stays true if the request is delayed.
+	Booking int64
 }
 
 // A Lease is a [Store]'s answer: the first of Calls may go after Wait, and each
@@ -124,4 +133,8 @@ type Lease struct {
 	// Stamp means something to the store alone, which gets it back in the next
 	// [SharedQuota].
 	Stamp int64
+
+	// Booking tells the store when these calls were charged. It means something
+	// to the store alone, which gets it back in a [Settlement].
+	Booking int64
 }

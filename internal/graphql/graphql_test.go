@@ -1,0 +1,125 @@
+package graphql
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func post(target, contentType string) *http.Request {
+	req := httptest.NewRequest(http.MethodPost, target, nil)
+	req.Header.Set("Content-Type", contentType)
+	return req
+}
+
+var documents = []struct {
+	text, operation string
+	query           bool
+}{
+	{`{viewer{id}}`, "", true},
+	{`query{viewer{id}}`, "", true},
+	{"\ufeff query Q($n: Int = -1.5e+3 @a(b: 1), $l: [ID!]!) @live { a: b(c: {d: [$n]}) @skip(if: true) { e, f } }", "Q", true},
+	{`fragment F on User {id} query {viewer{...F ... on Bot {name} ... @include(if: true) {url}}}`, "", true},
+	{`query mutation {mutation {mutation}}`, "", true},
+	{"# mutation {pay}\n{a} # the end", "", true},
+	{`{search(text: "\") } mutation { pay(é: \"")}`, "", true},
+	{`{search(text: """ " \""" ) } mutation { pay """)}`, "", true},
+	{`query A {a} mutation B {pay}`, "A", true},
+
+	{`mutation {pay}`, "", false},
+	{`mutation query {query}`, "query", false},
+	{`subscription {paid}`, "", false},
+	{"# query {a}\rmutation {pay}", "", false},
+	{`fragment query on Mutation {pay} mutation {...query}`, "", false},
+	{`query A {a} mutation B {pay}`, "B", false},
+	{`query A {a} mutation B {pay}`, "", false},
+	{`mutation B {pay} query A {a}`, "", false},
+	{`mutation A {pay} query A {a}`, "A", false},
+	{`query A {a(b: "\\")} mutation B {pay(c: "")}`, "", false},
+	{`query A {a(b: "#")} mutation B {pay}`, "", false},
+	{`query A {a}`, "B", false},
+	{`fragment F on User {id}`, "", false},
+
+	{``, "", false},
+	{`{}`, "", false},
+	{`{a`, "", false},
+	{`{a}}`, "", false},
+	{`{a(b: 1}`, "", false},
+	{`{a(b: "c)}`, "", false},
+	{"{a(b: \"c\n\")}", "", false},
+	{`{a(b: """c)}`, "", false},
+	{strings.Repeat("{a", maxDepth+1) + strings.Repeat("}", maxDepth+1), "", false},
+
+	{`DELETE FROM users`, "", false},
+	{`{job="api"}`, "", false},
+	{`{"match_all": {}}`, "", false},
+	{`{call transfer(1, 2)};`, "", false},
+	{`{ set { _:a <name> "b" . } }`, "", false},
+}
+
+func TestDocument(t *testing.T) {
+	for _, d := range documents {
+		assert.Equal(t, d.query, selectsQuery(d.text, d.operation), "%.80s, running %q", d.text, d.operation)
+	}
+}
+
+func TestOnlyReads(t *testing.T) {
+	persisted := func(text string) string {
+		return fmt.Sprintf(`"extensions":{"persistedQuery":{"version":1,"sha256Hash":"%x"}}`, sha256.Sum256([]byte(text)))
+	}
+	for body, want := range map[string]bool{
+		`{"query":"{a}"}`: true,
+		` {"operationName":null,"variables":{"query":"mutation{pay}"},"query":"{a}","extensions":null} `: true,
+		`{"query":"query A{a} mutation B{pay}","operationName":"A"}`:                                     true,
+		`[{"query":"{a}"},{"query":"query{b}"}]`:                                                         true,
+		`{"query":"{a}",` + persisted("{a}") + `}`:                                                       true,
+
+		`{"query":"\u006dutation{pay}"}`:                             false,
+		`{"query":"query A{a} mutation B{pay}","operationName":"B"}`: false,
+		`[{"query":"{a}"},{"query":"mutation{pay}"}]`:                false,
+		`{"operationName":"A",` + persisted("query A{a}") + `}`:      false,
+		`{"query":"{a}",` + persisted("mutation{pay}") + `}`:         false,
+		`{"query":"{a}","id":"17"}`:                                  false,
+		`{"query":"{a}","name":"a saved search"}`:                    false,
+		`{"query":"mutation{pay}","query":"{a}"}`:                    false,
+		`{"Query":"mutation{pay}","query":"{a}"}`:                    false,
+		`{"query":"{a}"}{"query":"mutation{pay}"}`:                   false,
+		`{"query":"{a}","operationName":1}`:                          false,
+		`{"query":{"match_all":{}}}`:                                 false,
+		`{"query":"{a}"`:                                             false,
+		`{"query":"{a}"}` + strings.Repeat(" ", MaxBody):             false,
+		`[[{"query":"{a}"}]]`:                                        false,
+		`[]`:                                                         false,
+		`null`:                                                       false,
+		``:                                                           false,
+	} {
+		assert.Equal(t, want, OnlyReads(post("/api", "Application/JSON; charset=utf-8"), []byte(body)), "%.100s", body)
+	}
+}
+
+func TestOnlyReadsHeedsTheRestOfTheRequest(t *testing.T) {
+	query := []byte(`{"query":"query A{a} mutation B{pay}","operationName":"A"}`)
+	assert.True(t, OnlyReads(post("/graphql?pretty=1", "application/json"), query))
+	assert.False(t, OnlyReads(post("/graphql?pretty=1&operationName=B", "application/json"), query))
+	assert.False(t, OnlyReads(post("/graphql", "text/plain"), query))
+	assert.True(t, OnlyReads(post("/graphql", "application/graphql"), []byte(`{a}`)))
+	assert.False(t, OnlyReads(post("/graphql", "application/graphql"), []byte(`mutation{pay}`)))
+}
+
+func FuzzDocument(f *testing.F) {
+	for _, d := range documents {
+		f.Add(d.text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if selectsQuery(text, "") {
+			assert.False(t, selectsQuery(text+"\nmutation M {pay}", ""))
+			assert.False(t, selectsQuery(text+"\nmutation M {pay}", "M"))
+		}
+		assert.False(t, selectsQuery("mutation "+text, ""))
+	})
+}

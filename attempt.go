@@ -13,7 +13,7 @@ import (
 // send makes one attempt, and leaves its result in c.resp or c.err. It fails,
 // and makes none, only if the request's body cannot be had.
 func (c *call) send() error {
-	body, err := c.body.Next()
+	body, err := c.body.Next(c.ctx)
 	if err != nil {
 		return err
 	}

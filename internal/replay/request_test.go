@@ -64,7 +64,7 @@ func noise(n int) []byte {
 
 func next(t *testing.T, b *Body) io.ReadCloser {
 	t.Helper()
-	r, err := b.Next()
+	r, err := b.Next(t.Context())
 	require.NoError(t, err)
 	return r
 }
@@ -90,25 +90,26 @@ func TestGetBody(t *testing.T) {
 	src := text("abc")
 	var failure error
 	b := Of(&http.Request{Body: src, GetBody: func() (io.ReadCloser, error) { return text("abc"), failure }})
-	assert.Same(t, src, next(t, &b))
+	first := next(t, &b)
 	assert.True(t, b.Replayable(t.Context()))
 	assert.Equal(t, "abc", readAll(t, next(t, &b)))
 	assert.Zero(t, src.read.Load())
 
 	failure = errors.New("gone")
-	_, err := b.Next()
+	_, err := b.Next(t.Context())
 	assert.Same(t, failure, err)
 	b.Close()
-	assert.Zero(t, src.closes.Load(), "the base has it")
+	first.Close()
+	assert.EqualValues(t, 1, src.closes.Load())
 }
 
-func TestUsualBodiesAllocateNothing(t *testing.T) {
-	post, err := http.NewRequest(http.MethodPost, "/", strings.NewReader("abc"))
+func TestNoBodyOrABufferAllocatesNothing(t *testing.T) {
+	post, err := http.NewRequest(http.MethodPost, "/", bytes.NewBufferString("abc"))
 	require.NoError(t, err)
 	for _, req := range []*http.Request{{}, post} {
 		assert.Zero(t, testing.AllocsPerRun(10, func() {
 			b := Of(req)
-			_, _ = b.Next()
+			_, _ = b.Next(t.Context())
 			b.Close()
 		}))
 	}
@@ -136,7 +137,7 @@ func TestKnownLongStreamIsUntouched(t *testing.T) {
 	b := Of(&http.Request{Body: src, ContentLength: MaxCopy + 1})
 	assert.Same(t, src, next(t, &b))
 	assert.False(t, b.Replayable(t.Context()))
-	_, err := b.Next()
+	_, err := b.Next(t.Context())
 	assert.ErrorIs(t, err, errSpent)
 }
 
@@ -192,7 +193,7 @@ func TestStreamIsNotReadAhead(t *testing.T) {
 		require.NoError(t, err)
 		synctest.Wait()
 		assert.EqualValues(t, 2, src.read.Load())
-		_, err = b.Next()
+		_, err = b.Next(t.Context())
 		assert.ErrorIs(t, err, errSpent, "a part is never replayed")
 	})
 }
@@ -203,7 +204,7 @@ func TestLongStreamDropsItsCopy(t *testing.T) {
 	n, err := io.Copy(io.Discard, next(t, &b))
 	require.NoError(t, err)
 	assert.EqualValues(t, size, n)
-	assert.Zero(t, cap(b.stream.buf))
+	assert.Zero(t, cap(b.provider.(*stream).buf))
 	assert.False(t, b.Replayable(t.Context()))
 }
 

@@ -1,0 +1,293 @@
+package scope
+
+import (
+	"time"
+
+	"github.com/polite/polite/internal/dialect"
+)
+
+const (
+	// maxRoutes bounds the patterns that are set apart, and maxTracks the
+	// counters whose readings are remembered.
+	maxRoutes = 64
+	maxTracks = 128
+
+	// routeLapse is how long a route that is not called stays set apart, if its
+	// room is wanted.
+	routeLapse = 2 * time.Minute
+
+	// Remainders that swing between distant values, from one kind to another,
+	// this many times in a row come from two counters.
+	provenSwings = 3
+
+	// Counters whose remainders go on from each other's this many times, with
+	// nothing against it, are one.
+	provenTogether = 24
+
+	// erraticFor is how many readings prove nothing after one kind's have
+	// contradicted each other, as those of a server with several nodes do.
+	erraticFor = 200
+)
+
+// A Counter identifies one of the counters behind the quotas that a server
+// reports. The zero value is the one that all calls draw on at first.
+type Counter struct {
+	routes *routeSet
+	caller [2]uint32 // the model and the credential, where they have a counter each
+	keyed  featureSet
+}
+
+// Name returns a name for the counter, which is zero for the zero Counter.
+func (c Counter) Name() Name {
+	if c == (Counter{}) {
+		return Name{}
+	}
+	var p pattern
+	if c.routes != nil {
+		p = c.routes.first
+	}
+	p.values[model], p.values[credential] = c.caller[model], c.caller[credential]
+	p.fixed |= c.keyed
+	return p.name()
+}
+
+// A routeSet is the routes that share a counter other than the usual one.
+type routeSet struct {
+	first    pattern // which names it
+	low      users
+	together int // readings in a row that went on from the usual counter's
+}
+
+// A route assigns the kinds of a pattern to a set, or with nil to the usual counter.
+type route struct {
+	pattern pattern
+	set     *routeSet
+	read    time.Time
+}
+
+// users is the kinds that have been seen to draw on a counter that was low.
+type users struct {
+	pattern pattern
+	any     bool
+}
+
+// add reports whether k is new to u.
+func (u *users) add(k *Kind) bool {
+	switch {
+	case !u.any:
+		u.pattern, u.any = k.anyID(), true
+	case !u.pattern.covers(k):
+		u.pattern = u.pattern.join(k.anyID())
+	default:
+		return false
+	}
+	return true
+}
+
+type trackKey struct {
+	counter Counter
+	bucket  uint32
+}
+
+// A track is the recent readings of one counter.
+type track struct {
+	key  trackKey
+	last sample
+	mark sample // an older one, which calls now being answered were sent after
+
+	repeated featureSet // the features that some call has had in common with the one before
+	swings   int
+	swungAt  time.Time
+}
+
+// Counters learns which kinds a server counts together. All do, until the
+// readings of two unlike calls cannot come from one counter. Then either every
+// model or credential gets a counter, or one of the two routes is set apart.
+//
+// The zero value has one counter.
+type Counters struct {
+	keyed    featureSet
+	together [2]int  // as in routeSet, for the model and the credential
+	routes   []route // the first that covers a kind decides
+	low      users   // of the usual counter
+	erratic  int
+
+	latest *track
+	tracks map[trackKey]*track // nil while latest is the only one
+}
+
+// A Recount is what a report did to the counters.
+type Recount struct {
+	Split, Merged bool
+
+	// After a split, what was known of the counter From holds for the counter To.
+	From, To Counter
+
+	// NewUser means that a kind is no longer a stranger, or others have become so.
+	NewUser bool
+}
+
+// Divided reports whether there is more than one counter.
+func (cs *Counters) Divided() bool { return cs.keyed != 0 || len(cs.routes) > 0 }
+
+// Find returns the counter of k. Where the server names k's bucket, that
+// outranks any guess from the route.
+func (cs *Counters) Find(k *Kind, named bool) Counter {
+	c := Counter{keyed: cs.keyed}
+	for f := range c.caller {
+		if cs.keyed.has(f) {
+			c.caller[f] = k.values[f]
+		}
+	}
+	if r := cs.routeOf(k); r != nil && !named {
+		c.routes = r.set
+	}
+	return c
+}
+
+func (cs *Counters) routeOf(k *Kind) *route {
+	for i := range cs.routes {
+		if cs.routes[i].pattern.covers(k) {
+			return &cs.routes[i]
+		}
+	}
+	return nil
+}
+
+// Stranger reports whether k is unlike all the calls that have been seen to
+// draw on its counter when that was low, so that it may have another.
+func (cs *Counters) Stranger(k *Kind, named bool) bool {
+	doubtful := allFeatures &^ cs.keyed
+	if named {
+		doubtful &= callerFeatures
+	}
+	low := cs.lowUsers(cs.Find(k, named))
+	return low.any && low.pattern.misses(k)&doubtful != 0
+}
+
+func (cs *Counters) lowUsers(c Counter) *users {
+	if c.routes != nil {
+		return &c.routes.low
+	}
+	return &cs.low
+}
+
+// Read takes in a report and its readings.
+func (cs *Counters) Read(r *Report, readings []dialect.Reading) Recount {
+	var s sample
+	s.set(r, readings)
+	named := r.Bucket != ""
+	cs.erratic = max(0, cs.erratic-1)
+	previous := cs.latest
+	t := cs.track(trackKey{cs.Find(r.Kind, named), hash(r.Bucket)})
+
+	var change Recount
+	if other := t.contradiction(&s); other != nil {
+		change = cs.separate(t, &s, other, named)
+	} else if previous != nil && previous != t {
+		change.Merged = cs.reunite(t, previous, &s)
+	}
+	if change.Split || change.Merged {
+		t = cs.track(trackKey{cs.Find(r.Kind, named), t.key.bucket})
+	}
+	t.add(&s)
+	if route := cs.routeOf(r.Kind); route != nil {
+		route.read = r.Heard
+	}
+	change.NewUser = s.low() && cs.lowUsers(t.key.counter).add(r.Kind)
+	return change
+}
+
+// track returns the track for key, and makes it the latest.
+func (cs *Counters) track(key trackKey) *track {
+	switch {
+	case cs.latest == nil:
+		cs.latest = &track{key: key}
+		return cs.latest
+	case cs.latest.key == key:
+		return cs.latest
+	case cs.tracks == nil || len(cs.tracks) >= maxTracks && cs.tracks[key] == nil:
+		cs.tracks = map[trackKey]*track{cs.latest.key: cs.latest}
+	}
+	if cs.tracks[key] == nil {
+		cs.tracks[key] = &track{key: key}
+	}
+	cs.latest = cs.tracks[key]
+	return cs.latest
+}
+
+func (t *track) add(s *sample) {
+	if t.last.count > 0 && t.last.admitted {
+		same := ^t.last.kind.values.differences(&s.kind.values)
+		t.repeated |= same & (callerFeatures | s.kind.ids)
+	}
+	if t.mark.count == 0 || t.last.sent.Sub(t.mark.heard) >= 0 {
+		t.mark = t.last
+	}
+	t.last = *s
+}
+
+// contradiction returns an earlier sample that cannot be of the same counter
+// as s, or nil.
+func (t *track) contradiction(s *sample) *sample {
+	likeness := s.compare(&t.last)
+	switch unlike := s.kind.values != t.last.kind.values; {
+	case likeness == apart:
+		return &t.last
+	case s.kind.values != t.mark.kind.values && s.compare(&t.mark) == apart:
+		return &t.mark
+	case !unlike || likeness == unrelated:
+	case likeness != distant:
+		if s.kind.values.differences(&t.last.kind.values)&^s.kind.ids != 0 {
+			t.swings = 0
+		}
+	case !s.sent.Before(t.swungAt):
+		// Answers that cross at a reset swing too, but only for one round trip.
+		t.swings, t.swungAt = t.swings+1, s.heard
+		if t.swings >= provenSwings {
+			t.swings = 0
+			return &t.last
+		}
+	}
+	return nil
+}
+
+// separate gives s and other, which t's counter cannot both have made, a counter each.
+func (cs *Counters) separate(t *track, s, other *sample, named bool) Recount {
+	differences := s.kind.values.differences(&other.kind.values)
+	usedOnce := s.kind.ids & other.kind.ids &^ t.repeated
+	route := differences & routeFeatures &^ usedOnce
+	if named {
+		route = 0
+	}
+	switch {
+	case route == 0 && differences&callerFeatures == 0:
+		cs.erratic = erraticFor
+		return Recount{}
+	case cs.erratic > 0:
+		return Recount{}
+	case differences.has(model) && s.kind.values[model] != 0 && other.kind.values[model] != 0:
+		cs.keyed |= 1 << model
+	case differences.has(credential) && (route == 0 || t.repeated.has(credential)):
+		cs.keyed |= 1 << credential
+	case route == 0:
+		cs.keyed |= 1 << model
+	case !cs.setApart(t, s, other, route):
+		return Recount{}
+	}
+	return cs.handOver(t, named)
+}
+
+// handOver passes t's readings on to the counter that the latest now belongs to.
+func (cs *Counters) handOver(t *track, named bool) Recount {
+	from, last := t.key, t.last
+	to := cs.Find(&last.kind, named)
+	*t = track{key: from, repeated: t.repeated}
+	*cs.lowUsers(from.counter) = users{}
+	heir := cs.track(trackKey{to, from.bucket})
+	heir.last, heir.repeated = last, t.repeated
+	if last.low() {
+		cs.lowUsers(to).add(&last.kind)
+	}
+	return Recount{Split: true, From: from.counter, To: to}
+}

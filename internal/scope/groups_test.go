@@ -1,0 +1,204 @@
+package scope
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const trip = 50 * time.Millisecond
+
+// refuser tells Groups of one call after another.
+type refuser struct {
+	Groups
+	now time.Time
+}
+
+func newRefuser() *refuser { return &refuser{now: start} }
+
+func (r *refuser) refuse(line string, wait time.Duration) Change {
+	sent := r.now
+	r.now = r.now.Add(trip)
+	return r.Refused(&Refusal{Kind: *kind(line), Sent: sent, Heard: r.now, Wait: wait, AtLeast: max(0, wait-time.Second)})
+}
+
+func (r *refuser) admit(lines ...string) {
+	for _, line := range lines {
+		r.Admitted(kind(line), r.now)
+		r.now = r.now.Add(trip)
+	}
+}
+
+func (r *refuser) groupOf(line string) *Group { return r.Find(kind(line)) }
+
+func (r *refuser) wantsTest(line string) bool { return r.WantsTest(r.groupOf(line), kind(line), r.now) }
+
+func word(i int) string {
+	return string([]byte{'a' + byte(i%26), 'a' + byte(i/26%26), 'a' + byte(i/676%26)})
+}
+
+func TestRefusalBindsItsOwnKindWhateverTheIDs(t *testing.T) {
+	r := newRefuser()
+	change := r.refuse("GET /items/1 as=x", time.Minute)
+
+	assert.True(t, change.New)
+	assert.Same(t, change.Group, r.groupOf("GET /items/2 as=x"))
+	for _, other := range []string{"PUT /items/1 as=x", "GET /items/1 as=y", "GET /users/1 as=x", "GET /items/1/tags as=x"} {
+		assert.Nil(t, r.groupOf(other), other)
+	}
+}
+
+func TestSegmentsThatVaryAmongRefusalsAreIDs(t *testing.T) {
+	r := newRefuser()
+	r.refuse("POST /pods/web/eviction", time.Minute)
+	r.admit("GET /pods/web", "POST /pods/web/status")
+	change := r.refuse("POST /pods/db/eviction", time.Minute)
+
+	assert.True(t, change.Widened)
+	assert.NotNil(t, r.groupOf("POST /pods/cache/eviction"))
+	assert.Nil(t, r.groupOf("POST /pods/cache/status"))
+	assert.False(t, change.Group.Wide())
+}
+
+func TestBanIsFoundInAFewRefusals(t *testing.T) {
+	routes := []string{"GET /users/%s", "GET /users/%s/repos", "PUT /orders/%s", "GET /teams/%s/members/7", "DELETE /files/%s"}
+	r, refusals := newRefuser(), 0
+	for i := range 1000 {
+		if line := fmt.Sprintf(routes[i%len(routes)]+" as=%d", word(i), i%50); r.groupOf(line) == nil {
+			r.refuse(line, time.Minute)
+			refusals++
+		}
+	}
+	assert.Equal(t, 4, refusals)
+	assert.True(t, r.groupOf("GET /new").Wide())
+}
+
+func TestGroupDoesNotWidenOverAWitness(t *testing.T) {
+	r := newRefuser()
+	first := r.refuse("GET /history", time.Minute).Group
+	r.admit("POST /chat")
+	change := r.refuse("POST /chat", time.Minute)
+
+	assert.True(t, change.New)
+	assert.Same(t, first, r.groupOf("GET /history"))
+}
+
+func TestAdmissionThatRoundingExplainsIsNoWitness(t *testing.T) {
+	r := newRefuser()
+	r.refuse("GET /history", time.Second)
+	r.admit("POST /chat")
+	assert.True(t, r.refuse("POST /chat", time.Second).Widened)
+}
+
+func TestOverstatedWaitDoesNotMakeAGroupOfEachSignature(t *testing.T) {
+	r := newRefuser()
+	for i := 0; i < 100; i += 2 {
+		r.refuse(fmt.Sprintf("GET /zones/%s as=%d", word(i), i), time.Minute)
+		r.admit(fmt.Sprintf("GET /zones/%s as=%d", word(i+1), i+1))
+	}
+	assert.Equal(t, 1, r.Len())
+	assert.False(t, r.wantsTest("GET /zones/new as=new"))
+}
+
+func TestKindsThatAreNeverRefusedLeaveAGroup(t *testing.T) {
+	for name, c := range map[string]struct{ in16, most int }{"half of the calls": {8, 24}, "a few": {1, keptRefusals}} {
+		t.Run(name, func(t *testing.T) {
+			r := newRefuser()
+			r.refuse("GET /slow", 0)
+			r.refuse("GET /fast", 0)
+			for n := 0; r.groupOf("GET /fast") != nil; n++ {
+				require.Less(t, n, c.most)
+				for i := range 16 {
+					r.admit(map[bool]string{true: "GET /fast", false: "GET /slow"}[i < c.in16])
+				}
+				r.refuse("GET /slow", 0)
+			}
+			assert.NotNil(t, r.groupOf("GET /slow"))
+		})
+	}
+}
+
+func TestKindLongSparedGetsAGroupOfItsOwn(t *testing.T) {
+	r := newRefuser()
+	for range 20 {
+		r.refuse("GET /slow", 0)
+		r.admit("GET /fast", "GET /slow", "GET /fast")
+	}
+	assert.True(t, r.refuse("GET /fast", 0).New)
+}
+
+func TestRandomRefusalsOfOneLimitKeepOneGroup(t *testing.T) {
+	dice := rand.New(rand.NewPCG(1, 2))
+	r := newRefuser()
+	for i := range 20_000 {
+		line := fmt.Sprintf("GET /%s/%d as=%d", word(dice.IntN(4)), i, dice.IntN(3))
+		if dice.IntN(50) == 0 {
+			r.refuse(line, 0)
+		} else {
+			r.admit(line)
+		}
+	}
+	assert.Equal(t, 1, r.Len())
+}
+
+func TestAdmittedTestSplitsBusyTenantsFromTheRest(t *testing.T) {
+	r := newRefuser()
+	for i := range 6 {
+		r.refuse(fmt.Sprintf("GET /items/%d as=busy%d", i, i%2), time.Minute)
+	}
+	assert.False(t, r.wantsTest("GET /items/9 as=busy0"))
+	require.True(t, r.wantsTest("GET /items/9 as=quiet"))
+
+	change := r.TestAdmitted(kind("GET /items/9 as=quiet"), r.now)
+	assert.Len(t, change.Parts, 1)
+	assert.Nil(t, r.groupOf("GET /items/9 as=another"))
+	assert.Same(t, change.Group, r.groupOf("GET /items/9 as=busy1"))
+	assert.Same(t, change.Parts[0], r.groupOf("GET /items/9 as=busy0"))
+}
+
+func TestIDThatKeepsBeingRefusedHasItsOwnLimit(t *testing.T) {
+	r := newRefuser()
+	for range recurring {
+		r.refuse("POST /channels/1/messages", time.Minute)
+	}
+	require.True(t, r.wantsTest("POST /channels/2/messages"))
+	r.TestAdmitted(kind("POST /channels/2/messages"), r.now)
+	r.admit("POST /channels/2/messages")
+
+	assert.True(t, r.refuse("POST /channels/3/messages", time.Minute).New)
+	assert.Nil(t, r.groupOf("POST /channels/2/messages"))
+}
+
+func TestTestsRestEverLonger(t *testing.T) {
+	r := newRefuser()
+	for i := range 6 {
+		r.refuse(fmt.Sprintf("GET /items as=busy%d", i%2), time.Minute)
+	}
+	tests := 0
+	for end := r.now.Add(time.Minute); r.now.Before(end); r.now = r.now.Add(trip) {
+		if r.wantsTest("GET /items as=quiet") {
+			r.groupOf("GET /items as=quiet").BeginTest(r.now)
+			tests++
+		}
+	}
+	assert.Equal(t, 4, tests)
+}
+
+func TestGroupsAreBounded(t *testing.T) {
+	r := newRefuser()
+	for i := range 4 * maxGroups {
+		line := fmt.Sprintf("GET /%s", word(i))
+		r.refuse(line, time.Minute)
+		r.admit("GET /fine", "GET /fine", "GET /fine")
+		require.NotNil(t, r.groupOf(line))
+		require.LessOrEqual(t, r.Len(), maxGroups)
+	}
+	for g := range r.All() {
+		r.Drop(g)
+	}
+	assert.Zero(t, r.Groups)
+}

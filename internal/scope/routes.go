@@ -1,0 +1,136 @@
+package scope
+
+// This file is how Counters sets routes apart, and how it undoes a split.
+
+import "slices"
+
+// setApart gives different counters to the routes of s and of other, a sample
+// of t, which differ in the given features. It reports whether there was room.
+func (cs *Counters) setApart(t *track, s, other *sample, differences featureSet) bool {
+	if len(cs.routes) >= maxRoutes {
+		cs.routes = slices.DeleteFunc(cs.routes, func(r route) bool { return s.heard.Sub(r.read) > routeLapse })
+	}
+	leaver, stayer := s, other
+	home := cs.homeOf(s, t)
+	if home == nil && t.onlyHas(other, differences) {
+		// Calls that are yet to be seen are more likely to be like the newcomer.
+		leaver, stayer = other, s
+	}
+	p := leaver.kind.anyID().only(routeFeatures)
+	if p.covers(&stayer.kind) {
+		p.fixed |= differences
+	}
+	if home != nil && cs.widenRoute(home.key.counter.routes, p, &stayer.kind) {
+		return true
+	}
+	if len(cs.routes) >= maxRoutes {
+		return false
+	}
+	set := &routeSet{first: p}
+	if home != nil {
+		set = home.key.counter.routes
+	}
+	cs.routes = slices.Insert(cs.routes, 0, route{p, set, s.heard})
+	return true
+}
+
+// onlyHas reports whether all of t's samples are like s in the given features.
+func (t *track) onlyHas(s *sample, set featureSet) bool {
+	p := s.kind.exact().only(set)
+	return p.covers(&t.last.kind) && t.mark.count > 0 && p.covers(&t.mark.kind)
+}
+
+// homeOf returns the track of another route's counter that could have made s,
+// for the same caller as t, or nil. Of several it takes the one last read.
+func (cs *Counters) homeOf(s *sample, t *track) *track {
+	var home *track
+	for key, candidate := range cs.tracks {
+		if key.counter.routes == t.key.counter.routes {
+			continue
+		}
+		key.counter.routes = t.key.counter.routes
+		if key != t.key {
+			continue
+		}
+		likeness := s.compare(&candidate.last)
+		if (likeness == compatible || likeness == together) && (home == nil || candidate.last.heard.After(home.last.heard)) {
+			home = candidate
+		}
+	}
+	return home
+}
+
+// widenRoute widens one of set's patterns to cover p, if that takes in neither
+// stayer nor a route of another set, and reports whether it did.
+func (cs *Counters) widenRoute(set *routeSet, p pattern, stayer *Kind) bool {
+	for i, r := range cs.routes {
+		wide := r.pattern.join(p)
+		takesOthers := slices.ContainsFunc(cs.routes, func(other route) bool {
+			return other.set != set && wide.covers(&Kind{values: other.pattern.values})
+		})
+		if r.set == set && !wide.covers(stayer) && !takesOthers {
+			r.pattern = wide
+			cs.routes = slices.Insert(slices.Delete(cs.routes, i, i+1), 0, r)
+			return true
+		}
+	}
+	return false
+}
+
+// reunite weighs s, of t's counter, against the reading before it, which was of
+// another. It reports whether that has undone the split between them.
+func (cs *Counters) reunite(t, previous *track, s *sample) bool {
+	a, b := t.key.counter, previous.key.counter
+	if t.key.bucket != previous.key.bucket || a.keyed != b.keyed {
+		return false
+	}
+	sameModel, sameCredential := a.caller[model] == b.caller[model], a.caller[credential] == b.caller[credential]
+	likeness := s.compare(&previous.last)
+	switch {
+	case a.routes == b.routes && sameModel:
+		return cs.unkey(credential, likeness)
+	case a.routes == b.routes && sameCredential:
+		return cs.unkey(model, likeness)
+	case !sameModel || !sameCredential:
+		return false
+	case a.routes == nil:
+		return cs.dissolve(b.routes, likeness)
+	case b.routes == nil:
+		return cs.dissolve(a.routes, likeness)
+	}
+	return false
+}
+
+func (cs *Counters) unkey(feature int, l likeness) bool {
+	if !provesTogether(&cs.together[feature], l) {
+		return false
+	}
+	cs.keyed &^= 1 << feature
+	cs.latest, cs.tracks = nil, nil
+	return true
+}
+
+func (cs *Counters) dissolve(set *routeSet, l likeness) bool {
+	if !provesTogether(&set.together, l) {
+		return false
+	}
+	cs.routes = slices.DeleteFunc(cs.routes, func(r route) bool { return r.set == set })
+	cs.latest, cs.tracks = nil, nil
+	return true
+}
+
+// provesTogether adds l to a run, and reports whether that completes it.
+func provesTogether(run *int, l likeness) bool {
+	switch l {
+	case together:
+		*run++
+	case distant, apart:
+		*run = 0
+	case unrelated, compatible:
+	}
+	if *run < provenTogether {
+		return false
+	}
+	*run = 0
+	return true
+}

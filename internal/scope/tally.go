@@ -1,0 +1,160 @@
+package scope
+
+import (
+	"time"
+
+	"github.com/polite/polite/internal/dialect"
+)
+
+const (
+	// keptTallies is how many of a response's quotas are compared.
+	keptTallies = 3
+
+	// overtaking is how much later than another a call must be sent to be
+	// counted after it, on any network worth pacing on.
+	overtaking = 50 * time.Millisecond
+
+	// Remainders are far apart if they differ by more than farCalls, and by more
+	// than one part in farShare of the quota.
+	farCalls = 8
+	farShare = 4
+)
+
+// A Report is a response that has readings.
+type Report struct {
+	Kind        *Kind
+	Bucket      string // as the server names it, if it does
+	Sent, Heard time.Time
+	Admitted    bool
+}
+
+// A sample is what is kept of a Report.
+type sample struct {
+	kind        Kind
+	admitted    bool
+	count       int8
+	sent, heard time.Time
+	tallies     [keptTallies]tally
+}
+
+// A tally is what is kept of a reading.
+type tally struct {
+	name             uint32
+	requests         bool // its unit; what a call costs in any other is unknown
+	hasReset         bool
+	limit, remaining int64
+	reset, grain     time.Duration // the first from when it was heard
+}
+
+func (s *sample) set(r *Report, readings []dialect.Reading) {
+	s.kind, s.admitted, s.sent, s.heard = *r.Kind, r.Admitted, r.Sent, r.Heard
+	s.count = int8(min(len(readings), keptTallies))
+	for i := range s.all() {
+		in := &readings[i]
+		t := tally{name: hash(in.Name), requests: in.Unit == "", limit: in.Limit, remaining: in.Remaining, grain: in.Grain}
+		if !in.Reset.IsZero() {
+			t.hasReset, t.reset = true, in.Reset.Sub(r.Heard)
+		}
+		s.tallies[i] = t
+	}
+}
+
+func (s *sample) all() []tally { return s.tallies[:s.count] }
+
+// low reports whether a quota is more than half spent, or may be.
+func (s *sample) low() bool {
+	for _, t := range s.all() {
+		if t.remaining <= max(t.limit/2, 1) || t.limit == 0 && t.remaining <= farCalls {
+			return true
+		}
+	}
+	return false
+}
+
+// A likeness is what two samples say of whether one counter made both. Where
+// their quotas disagree, the greater wins.
+type likeness int8
+
+const (
+	unrelated  likeness = iota // they have no quota in common
+	compatible                 // nothing tells either way
+	together                   // the later goes on from the earlier
+	distant                    // a reset or another client would have to explain it
+	apart                      // one counter cannot have made both
+)
+
+// compare returns the likeness of s to an earlier sample.
+func (s *sample) compare(earlier *sample) likeness {
+	most := unrelated
+	for i := range s.all() {
+		for j := range earlier.all() {
+			if s.tallies[i].name == earlier.tallies[j].name {
+				most = max(most, pair{s, earlier, &s.tallies[i], &earlier.tallies[j]}.likeness())
+			}
+		}
+	}
+	return most
+}
+
+// A pair is two readings of quotas that have the same name.
+type pair struct {
+	later, earlier *sample
+	now, was       *tally
+}
+
+func (p pair) likeness() likeness {
+	now, was := p.now, p.was
+	gap := max(now.remaining-was.remaining, was.remaining-now.remaining)
+	switch {
+	case now.limit != was.limit && now.limit > 0 && was.limit > 0:
+		return apart
+	case p.inOrder() && p.inOneWindow() && (p.resetCameForward() || p.outranRefill()):
+		return apart
+	case !now.requests:
+		return compatible
+	case gap > max(farCalls, p.size()/farShare):
+		return distant
+	case gap > 0 && was.remaining <= p.size()-p.size()/farShare:
+		return together // counters that are nearly full look alike by chance
+	}
+	return compatible
+}
+
+func (p pair) size() int64 { return max(p.was.limit, p.was.remaining, p.now.remaining) }
+
+func (p pair) inOrder() bool {
+	return !p.later.sent.Before(p.earlier.heard) || p.later.sent.Sub(p.earlier.sent) >= overtaking
+}
+
+// elapsed returns the longest that can have passed between the two counts.
+func (p pair) elapsed() time.Duration { return p.later.heard.Sub(p.earlier.sent) }
+
+// leastToReset allows a grain for rounding, and half of one for the Date header.
+func (p pair) leastToReset() time.Duration { return p.was.reset - p.was.grain*3/2 }
+
+func (p pair) inOneWindow() bool {
+	return p.was.hasReset && p.now.hasReset && p.elapsed() < p.leastToReset()
+}
+
+// resetCameForward is not asked of other units, whose estimates may be refunded.
+func (p pair) resetCameForward() bool {
+	return p.now.requests && p.elapsed()+p.now.reset+2*p.now.grain < p.leastToReset()
+}
+
+// outranRefill reports whether there was more left than if the whole quota were
+// given back evenly before its reset, which no known algorithm exceeds.
+func (p pair) outranRefill() bool {
+	if !p.now.requests {
+		return false
+	}
+	had := p.now.remaining
+	if p.later.admitted {
+		had++
+	}
+	refill := float64(p.size()) * float64(p.elapsed()) / float64(p.leastToReset())
+	slack := 2.0 // for rounding, and a call that was overtaken
+	if p.was.remaining == 0 && !p.later.sent.Before(p.earlier.heard) {
+		slack = 0.5
+	}
+	return float64(had-p.was.remaining) > refill+slack
+}

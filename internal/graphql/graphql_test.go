@@ -123,3 +123,35 @@ func FuzzDocument(f *testing.F) {
 		assert.False(t, selectsQuery("mutation "+text, ""))
 	})
 }
+
+func TestAddressed(t *testing.T) {
+	for call, want := range map[string]bool{
+		"POST /graphql":                        true,
+		"POST /admin/api/2026-10/graphql.json": true,
+		"POST /GraphQL/v1":                     true,
+		"GET /gql?query=%7Ba%7D":               true,
+		"GET /fixtures/graphql.json":           false,
+		"GET /fixtures/graphql.json?alt=media": false,
+		"GET /search?query=graphql":            false,
+		"PUT /notes/graphql":                   false,
+		"POST /notes/graphql-errors":           false,
+	} {
+		method, target, _ := strings.Cut(call, " ")
+		assert.Equal(t, want, Addressed(httptest.NewRequest(method, target, nil)), call)
+	}
+	assert.True(t, Addressed(post("/v2", "application/graphql")))
+}
+
+func TestBegins(t *testing.T) {
+	for start, want := range map[string]bool{
+		`{"query":"{ me { i`:                 true,
+		`[ { "query" : "\n\t mutation Pay($`: true,
+		`{"operationName":"Me","variables":`: true,
+		`{"query":{"match_all":{}}}`:         false,
+		`{"query":"{\"match_all\":{}}"}`:     false,
+		`{"query":"SELECT 1"}`:               false,
+		`{"text":"{\"query\":\"{me}\"}"}`:    false,
+	} {
+		assert.Equal(t, want, Begins([]byte(start)), start)
+	}
+}

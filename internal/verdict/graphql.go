@@ -1,0 +1,82 @@
+package verdict
+
+import "encoding/json"
+
+// An answer holds the members of a GraphQL response.
+type answer struct {
+	Data   json.RawMessage
+	Errors []struct {
+		cause
+		Path       []scalar
+		Extensions cause
+	}
+	Extensions struct{ Cost cost }
+}
+
+// cost is Shopify's account of a query's price and of the bucket it draws on.
+type cost struct {
+	RequestedQueryCost float64
+	ThrottleStatus     struct{ MaximumAvailable, CurrentlyAvailable, RestoreRate float64 }
+}
+
+// readAnswer reads a GraphQL response, or the list of errors in any other.
+func (f *findings) readAnswer(a *answer) {
+	// Execution has begun once there is a data member, even a null one: a field
+	// that fails can erase the results of those before it.
+	begun := a.Data != nil
+	var found findings
+	for i := range a.Errors {
+		e := &a.Errors[i]
+		kind := max(codeKind(e.Type), codeKind(string(e.Extensions.Code)), codeKind(e.Extensions.Type))
+		if kind == None {
+			// A bare code is not GraphQL's way, and may be about one item of many.
+			kind = codeKind(string(e.Code))
+			begun = begun || kind != None
+		}
+		f.inField = f.inField || len(e.Path) > 0
+		found.note(kind)
+		found.readRemarks(&e.cause)
+		found.readWaits(e.Extensions.waits)
+	}
+	found.readCost(a.Extensions.Cost)
+	switch {
+	case len(a.Errors) > 0 && hasMembers(a.Data):
+		found.Kind = Served
+	case (begun || f.inField) && found.Kind != None && found.Kind <= Spent:
+		found.Kind = Interrupted
+	}
+	f.merge(&found)
+}
+
+func hasMembers(data json.RawMessage) bool {
+	var members map[string]json.RawMessage
+	var items []json.RawMessage
+	return unmarshal(data, &members) && len(members) > 0 || unmarshal(data, &items) && len(items) > 0
+}
+
+func (f *findings) readCost(c cost) {
+	const largest = 1 << 50
+	size, left, rate := c.ThrottleStatus.MaximumAvailable, c.ThrottleStatus.CurrentlyAvailable, c.ThrottleStatus.RestoreRate
+	if size < 1 || size > largest || rate <= 0 {
+		return
+	}
+	left = min(max(left, 0), size)
+	f.Bucket = Bucket{Size: int64(size), Available: int64(left), FullIn: duration((size - left) / rate)}
+	switch {
+	case f.Kind != Throttled:
+	case c.RequestedQueryCost > size:
+		f.note(Incurable)
+	default:
+		f.noteWait((c.RequestedQueryCost - left) / rate)
+	}
+}
+
+func (f *findings) merge(other *findings) {
+	f.note(other.Kind)
+	f.Secondary = f.Secondary || other.Secondary
+	f.Wait = max(f.Wait, other.Wait)
+	f.prose = append(f.prose, other.prose...)
+	if other.Bucket.Size > 0 {
+		f.Bucket = other.Bucket
+	}
+}

@@ -1,0 +1,75 @@
+package verdict
+
+import (
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+)
+
+// Statuses that net/http has no name for.
+const (
+	StatusEnhanceYourCalm = 420
+	StatusBandwidthLimit  = 509
+	StatusOverloaded      = 529
+)
+
+// OfHeader returns the kind of an error whose code is repeated in a header.
+func OfHeader(resp *http.Response) Kind {
+	if first(resp.Header, "X-Slack-Failure") == "ratelimited" {
+		return Throttled
+	}
+	if resp.StatusCode < http.StatusBadRequest {
+		return None
+	}
+	return max(awsKind(first(resp.Header, "X-Amzn-Errortype"), ""), awsKind(first(resp.Header, "X-Amzn-Query-Error"), ""))
+}
+
+// first is Header.Get for a name that is canonical already.
+func first(h http.Header, name string) string {
+	if values := h[name]; len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
+// Expected reports whether resp's body is worth waiting for, because some
+// family refuses with such a response. A stream's never is. isGraphQL is asked
+// about the request only if that makes a difference.
+func Expected(req *http.Request, resp *http.Response, isGraphQL func() bool) bool {
+	if resp.Body == nil || resp.Body == http.NoBody || resp.ContentLength > MaxBody {
+		return false
+	}
+	switch resp.StatusCode {
+	case http.StatusTooManyRequests:
+		return true // Google gives it the type of the stream that was asked for
+	case http.StatusBadRequest, http.StatusForbidden, http.StatusTeapot, StatusEnhanceYourCalm,
+		http.StatusServiceUnavailable, StatusBandwidthLimit:
+		return !isStream(resp)
+	case http.StatusOK:
+		return mayBeSlackError(req, resp) || isGraphQL() && !isStream(resp)
+	}
+	return failedMidway(resp.StatusCode) && isGraphQL() && !isStream(resp)
+}
+
+var streamTypes = []string{"stream", "ndjson", "jsonl", "json-seq", "multipart/", "grpc", "connect+"}
+
+func isStream(resp *http.Response) bool {
+	mediaType := strings.ToLower(first(resp.Header, "Content-Type"))
+	return slices.ContainsFunc(streamTypes, func(part string) bool { return strings.Contains(mediaType, part) })
+}
+
+// mayBeSlackError reports whether a 200 is a short answer from a method such as
+// /api/chat.postMessage, where {"ok":false} takes the place of a status.
+func mayBeSlackError(req *http.Request, resp *http.Response) bool {
+	const longestError = 256
+	dir, method := path.Split(req.URL.Path)
+	if dir != "/api/" && dir != "/" || resp.ContentLength > longestError {
+		return false
+	}
+	verb := path.Ext(method)
+	isMethod := verb != "" && !strings.HasSuffix(verb, "json")
+	// Slack itself marks its failures in a header, which spares its successes.
+	marksFailures := first(resp.Header, "X-Slack-Req-Id") != ""
+	return isMethod && !marksFailures && strings.HasPrefix(first(resp.Header, "Content-Type"), "application/json")
+}

@@ -1,0 +1,49 @@
+package verdict
+
+import (
+	"regexp"
+	"slices"
+)
+
+// maxProse is how much of an error's text is searched. It is enough to get past
+// the head of a small HTML page.
+const maxProse = 4 << 10
+
+var (
+	incurable = regexp.MustCompile(`(?im)^(request too large|insufficient (balance|credit)|your credit balance is too low|` +
+		`your prepayment credits are depleted|your (project|billing account) has exceeded its (monthly )?spending cap|` +
+		`your team \S+ has either used all available credits)`)
+	longPeriod  = regexp.MustCompile(`(?i)per[ _-]?(day|month)|\b(daily|monthly)( \w+){0,3} (limit|quota|allowance)|calls / month`)
+	shortPeriod = regexp.MustCompile(`(?i)per[ _-]?(sec|min|hour)|(\b|\d)(sec(ond)?|min(ute)?)s?\b|\bhourly\b|concurren|try again in \d+(\.\d+)?m?s`)
+
+	aboutLimits = regexp.MustCompile(`(?i)rate[ _-]?limit|throttl|too (many|much|fast|frequent)|quota|slow down|` +
+		`over[ _-](rate|qps)|limit[ _](exceeded|reached)|(try again|retry) (later|in|after)|temporarily`)
+	aboutAccess = regexp.MustCompile(`(?i)permission|authori[sz]|privilege|not accessible|missing access|admin rights|scopes?\b`)
+)
+
+// lasting returns Incurable or Spent if the account of a refusal shows that it
+// will last, and otherwise None. The quotas' names outrank the prose.
+func lasting(prose string, quotas []string) Kind {
+	prose = prose[:min(len(prose), maxProse)]
+	switch {
+	case incurable.MatchString(prose):
+		return Incurable
+	case slices.ContainsFunc(quotas, longPeriod.MatchString):
+		return Spent
+	case len(quotas) == 0 && longPeriod.MatchString(prose) && !shortPeriod.MatchString(prose):
+		return Spent
+	}
+	return None
+}
+
+func topicOf(prose string) Topic {
+	prose = prose[:min(len(prose), maxProse)]
+	limits, access := aboutLimits.MatchString(prose), aboutAccess.MatchString(prose)
+	switch {
+	case limits && !access:
+		return Limits
+	case access && !limits:
+		return Access
+	}
+	return Other
+}

@@ -1,0 +1,153 @@
+// Package verdict reads what a response's body says about limits.
+//
+// A body is parsed, and a code counts only in a place where some family of APIs
+// puts its own, so words in echoed input or stored data are no signal. Prose can
+// qualify a refusal that a code or a status has shown. The few messages that
+// stand in for a code are matched from their first letter.
+package verdict
+
+import (
+	"bytes"
+	"compress/gzip"
+	"compress/zlib"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// MaxBody is the longest body that is read, before and after decompression.
+const MaxBody = 64 << 10
+
+// A Kind is what a response says became of its request.
+type Kind int8
+
+// The values of Kind. Where the parts of a body disagree, the greater wins.
+const (
+	None        Kind = iota
+	Throttled        // a limit turned it away before any work was done
+	Overloaded       // likewise, but the server is busy whatever our pace
+	Interrupted      // it met a limit, perhaps after some of the work was done
+	Spent            // a quota of a day or longer turned it away
+	Incurable        // no wait will get it admitted
+	Served           // it ran, and there is data beside the errors
+)
+
+// A Topic is what an error's prose is about.
+type Topic int8
+
+// The values of Topic.
+const (
+	Silent Topic = iota // there is no body, or it could not be read
+	Other
+	Limits
+	Access
+)
+
+// A Verdict is everything that one body says.
+type Verdict struct {
+	Kind      Kind
+	Topic     Topic         // of a 403 only
+	Secondary bool          // the limit is GitHub's secondary one
+	Wait      time.Duration // 0 if none is named
+	Bucket    Bucket
+}
+
+// A Bucket is a quota of points that refills steadily.
+type Bucket struct {
+	Size      int64 // 0 if none is reported
+	Available int64
+	FullIn    time.Duration
+}
+
+// Read interprets the body of resp, which it takes from r. One that is
+// malformed, cut short or longer than MaxBody says nothing.
+func Read(resp *http.Response, r io.Reader) Verdict {
+	body := decode(r, resp.Header.Get("Content-Encoding"))
+	if resp.StatusCode < http.StatusBadRequest {
+		return readSuccess(body)
+	}
+	if len(body) == 0 {
+		return Verdict{}
+	}
+	var f findings
+	switch body[0] {
+	case '{', '[':
+		f.readJSON(body)
+	case '<':
+		f.readXML(body)
+	default:
+		f.prose = []string{string(body)}
+	}
+	return f.verdict(resp.StatusCode)
+}
+
+// decode returns the text in r, or nil if it cannot be had whole.
+func decode(r io.Reader, encoding string) []byte {
+	r = io.LimitReader(r, MaxBody+1)
+	var err error
+	switch strings.ToLower(encoding) {
+	case "", "identity":
+	case "gzip", "x-gzip":
+		r, err = gzip.NewReader(r)
+	case "deflate":
+		r, err = zlib.NewReader(r)
+	default:
+		return nil
+	}
+	if err != nil {
+		return nil
+	}
+	body, err := io.ReadAll(io.LimitReader(r, MaxBody+1))
+	if err != nil || len(body) > MaxBody {
+		return nil
+	}
+	return bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
+}
+
+// findings is what has been gathered from a body so far.
+type findings struct {
+	Verdict
+	prose  []string // the errors' own messages
+	quotas []string // the names of the quotas that were exceeded
+
+	inField bool // a GraphQL error arose while a field was being resolved
+}
+
+func (f *findings) note(k Kind) { f.Kind = max(f.Kind, k) }
+
+// noteWait keeps the longest wait. An absurd one is cut short of overflowing.
+func (f *findings) noteWait(seconds float64) {
+	if seconds > 0 {
+		f.Wait = max(f.Wait, duration(seconds))
+	}
+}
+
+func duration(seconds float64) time.Duration {
+	const century = 100 * 365 * 24 * 60 * 60
+	return time.Duration(min(seconds, century) * float64(time.Second))
+}
+
+// verdict weighs the findings against the status and the prose.
+func (f *findings) verdict(status int) Verdict {
+	prose := strings.Join(f.prose, "\n")
+	if failedMidway(status) && f.Kind != None && f.Kind <= Spent {
+		f.Kind = Interrupted
+	}
+	if status == http.StatusTooManyRequests && f.Kind == Interrupted && !f.inField {
+		f.Kind = Throttled // the status settles the doubt
+	}
+	if f.Kind == Throttled || f.Kind == None && status == http.StatusTooManyRequests {
+		f.note(lasting(prose, f.quotas))
+	}
+	if status == http.StatusForbidden {
+		f.Topic = topicOf(prose)
+	}
+	return f.Verdict
+}
+
+// failedMidway reports whether a status tells of a failure rather than of a
+// request turned away. The limit may then be one that the server itself met.
+func failedMidway(status int) bool {
+	return status == http.StatusInternalServerError || status == http.StatusBadGateway || status == http.StatusGatewayTimeout
+}

@@ -24,14 +24,14 @@ type Config struct {
 	// specific key wins, and a zero field in its Policy inherits from Default.
 	Hosts map[string]Policy
 
-	// Logger records waits at Debug, refusals and retries at Info, and calls
-	// given up at Warn. It is never given a credential, URL or body.
+	// Logger records waits at Debug; refusals, retries, the start of a long wait
+	// and what is learned at Info; and calls given up at Warn. It is never given
+	// a credential, URL or body.
 	// If nil, nothing is logged.
 	Logger *slog.Logger
 
-	// OnEvent, if not nil, is told of every wait, attempt, refusal, retry and
-	// give-up. It runs on the goroutine of the call, with the call's context,
-	// so it should be quick.
+	// OnEvent, if not nil, is told of every [Event]. It runs on the goroutine of
+	// a call, with that call's context, so it should be quick.
 	OnEvent func(context.Context, Event)
 
 	// Store, if not nil, shares rates, pauses and reported quotas with every

@@ -6,10 +6,10 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/polite/polite/internal/pace"
+	"github.com/polite/polite/internal/sched"
 )
 
-// An Event is one step in the life of a call; see [Config.OnEvent].
+// An Event is one step in the life of a call, or of a quota; see [Config.OnEvent].
 type Event struct {
 	Kind   EventKind
 	Quota  QuotaID
@@ -28,6 +28,9 @@ type Event struct {
 	// Duration and Reason depend on the Kind.
 	Duration time.Duration
 	Reason   Reason
+
+	// Pace is the calls a second of an [EventLearn], if it is a pace that was learned.
+	Pace float64
 }
 
 // An EventKind says what an [Event] reports. Later releases may add kinds.
@@ -53,8 +56,22 @@ const (
 	// might have helped. Reason is what stood in the way.
 	EventGiveUp EventKind = "give-up"
 
+	// EventHold says, once for each quota, that its calls are beginning a wait of
+	// 5 seconds or more. Reason is what holds them, and Duration for how much
+	// longer, or 0 if that cannot be known.
+	//
+	// This and the kinds below are of a quota rather than a call. Some call to
+	// the same host delivers them, without its Method, Attempt or Status.
+	EventHold EventKind = "hold"
+
+	// EventLearn says that a limit has been inferred. Reason is "learned" for a
+	// pace, and "scope" for a set of calls that has a limit of its own.
+	EventLearn EventKind = "learn"
+
+	// EventForget says likewise that such a limit has been dropped.
+	EventForget EventKind = "forget"
+
 	// EventStoreDown says that [Config.Store] has failed for a host, with Err.
-	// The next call to the host delivers it, and only Quota is set besides.
 	EventStoreDown EventKind = "store-down"
 
 	// EventStoreUp says likewise that the store is back.
@@ -97,15 +114,8 @@ const (
 type Reason string
 
 const (
-	reasonRate     Reason = "rate"
-	reasonInFlight Reason = "in-flight"
-	reasonQuota    Reason = "quota"
-	reasonLearned  Reason = "learned"
-	reasonPause    Reason = "pause"
-	reasonOutage   Reason = "outage"
-	reasonScout    Reason = "scout"
-	reasonBackoff  Reason = "backoff"
-	reasonStore    Reason = "store"
+	reasonBackoff Reason = "backoff"
+	reasonStore   Reason = "store"
 
 	reasonRefusal  Reason = "refusal"
 	reasonFault    Reason = "fault"
@@ -122,22 +132,6 @@ const (
 	reasonUnsafe    Reason = "unsafe"
 	reasonBody      Reason = "body"
 )
-
-func reasonOf(c pace.Cause) Reason {
-	switch c {
-	case pace.Scout:
-		return reasonScout
-	case pace.Pause:
-		return reasonPause
-	case pace.Quota:
-		return reasonQuota
-	case pace.Learned:
-		return reasonLearned
-	case pace.Outage:
-		return reasonOutage
-	}
-	return ""
-}
 
 // reasonFor returns the reason behind an error that ended a wait.
 func reasonFor(err error) Reason {
@@ -177,14 +171,13 @@ func (c *call) noteWait(d time.Duration, reason Reason) {
 
 // emit tells the logger and the hook. No lock may be held.
 func (c *call) emit(kind EventKind, d time.Duration, reason Reason) {
-	s := c.settings
-	if s.logger == nil && s.onEvent == nil {
+	if !c.settings.listens() {
 		return
 	}
 	e := Event{
 		Kind:     kind,
-		Quota:    quotaID(c.hostKey, quotaKey{partition: c.partition, route: c.route, bucket: c.bucket}),
-		Method:   c.method,
+		Quota:    QuotaID(c.request.QuotaID()),
+		Method:   c.request.Method,
 		Attempt:  c.attempts,
 		Err:      c.err,
 		Duration: d,
@@ -194,6 +187,23 @@ func (c *call) emit(kind EventKind, d time.Duration, reason Reason) {
 		e.Status = c.resp.StatusCode
 	}
 	c.deliver(e)
+}
+
+// emitNotices emits the events of the call's host that no call has yet.
+func (c *call) emitNotices() {
+	if !c.settings.listens() {
+		return
+	}
+	for _, n := range c.transport.queue.TakeNotices(c.request.Host) {
+		e := Event{Kind: EventKind(n.Kind), Quota: QuotaID(n.Quota), Reason: Reason(n.Reason), Pace: n.Pace}
+		if n.Kind == sched.NoticeStoreDown {
+			e.Err = storeError(n.Err)
+		}
+		if !n.Until.IsZero() {
+			e.Duration = time.Until(n.Until)
+		}
+		c.deliver(e)
+	}
 }
 
 func (c *call) deliver(e Event) {
@@ -213,7 +223,7 @@ func (e *Event) log(ctx context.Context, logger *slog.Logger) {
 		return
 	case EventWait:
 		level = slog.LevelDebug
-	case EventRefusal, EventRetry, EventStoreUp:
+	case EventRefusal, EventRetry, EventHold, EventLearn, EventForget, EventStoreUp:
 		level = slog.LevelInfo
 	}
 	if !logger.Enabled(ctx, level) {
@@ -226,6 +236,7 @@ func (e *Event) log(ctx context.Context, logger *slog.Logger) {
 		slog.String("partition", e.Quota.Partition),
 		slog.String("route", e.Quota.Route),
 		slog.String("bucket", e.Quota.Bucket),
+		slog.String("scope", e.Quota.Scope),
 		slog.String("method", e.Method),
 		slog.String("reason", string(e.Reason)),
 	} {
@@ -241,6 +252,12 @@ func (e *Event) log(ctx context.Context, logger *slog.Logger) {
 	}
 	if e.Duration != 0 {
 		attrs = append(attrs, slog.Duration("duration", e.Duration))
+	}
+	if e.Kind == EventHold && e.Duration != 0 {
+		attrs = append(attrs, slog.Time("until", time.Now().Add(e.Duration)))
+	}
+	if e.Pace != 0 {
+		attrs = append(attrs, slog.Float64("pace", e.Pace))
 	}
 	logger.LogAttrs(ctx, level, "polite: "+string(e.Kind), attrs...)
 }

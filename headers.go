@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/replay"
+	"github.com/polite/polite/internal/sched"
 )
 
 const (
@@ -45,13 +47,8 @@ type outcome struct {
 	unsent    bool // provably never left the process
 	at        time.Time
 	signals   dialect.Signals
-	exhausted bool      // some reported quota has nothing left
-	resumeAt  time.Time // as far as is known, when the queue will move again
-	declined  bool      // by HTTP/2, unprocessed: routine, so not counted as a fault
-	alone     bool      // the call is to back off by itself
-	yields    bool      // its retry is to go behind the calls now waiting
-	outage    bool      // the fault holds the queue, which is its backoff
-	hopeless  bool      // the server holds the queue for longer than MaxPause
+	exhausted bool // some reported quota has nothing left
+	declined  bool // by HTTP/2, unprocessed: routine, so not counted as a fault
 }
 
 func (o *outcome) mayHaveRun() bool { return o.class != refused && !o.unsent }
@@ -61,7 +58,7 @@ func (o *outcome) holds() bool { return o.class == refused || o.class == unavail
 // readOutcome classifies the attempt, and appends the quotas it reports to buf.
 func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 	o := &c.outcome
-	o.at = c.turn.now()
+	o.at = c.permit.Now()
 	if c.resp == nil {
 		o.class = failed
 		if c.transient(c.err) {
@@ -69,15 +66,41 @@ func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 		}
 		return nil
 	}
-	s := dialect.Read(c.resp.Header, c.turn.Sent, o.at, &c.turn.host.clock, buf)
+	s := dialect.Read(c.resp.Header, c.permit.Sent(), o.at, c.permit.Clock(), buf)
 	o.exhausted = slices.ContainsFunc(s.Readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
 	// Field by field, since keeping any pointer in s would move buf to the heap.
 	o.signals = dialect.Signals{Wait: s.Wait, WaitGrain: s.WaitGrain, Asked: s.Asked, Advice: s.Advice, Bucket: strings.Clone(s.Bucket), Scope: s.Scope}
 	o.class = c.classify()
-	if o.holds() && o.signals.Wait == 0 && !c.policy.learning.Headers {
+	if o.holds() && o.signals.Wait == 0 && c.policy.Learning == LearnOff {
 		o.signals.Wait = untilReset(s.Readings, o.at) // no meter will see to it
 	}
 	return s.Readings
+}
+
+// result is the outcome as the queue needs to hear of it.
+func (c *call) result() sched.Result {
+	o, s := &c.outcome, &c.outcome.signals
+	res := sched.Result{At: o.at, Wait: s.Wait, WaitGrain: s.WaitGrain, Bucket: s.Bucket, Scope: s.Scope}
+	switch {
+	case c.resp == nil:
+		res.Outcome = sched.NoResponse
+	case o.class == answered:
+		res.Outcome, res.Final = sched.Answered, c.policy.CheckRetry == nil
+	case o.class == refused:
+		res.Outcome = sched.Refused
+	case o.class == unavailable:
+		res.Outcome = sched.Unavailable
+	default:
+		res.Outcome = sched.Failed
+	}
+	switch {
+	case o.class != fault || o.declined || c.ctx.Err() != nil:
+	case c.resp != nil && c.resp.StatusCode == http.StatusServiceUnavailable:
+		res.Fault = pace.Unavailable
+	default:
+		res.Fault = pace.Broken
+	}
+	return res
 }
 
 func (c *call) classify() class {

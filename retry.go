@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
@@ -16,16 +15,31 @@ import (
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/replay"
+	"github.com/polite/polite/internal/sched"
 )
 
-const (
-	firstBackoff = 250 * time.Millisecond
-	maxBackoff   = 30 * time.Second
+// retries is what a call's earlier attempts mean for the next.
+type retries struct {
+	faults    int
+	refusals  int
+	schedule  backoff.BackOff // nil until the first retry
+	notBefore time.Time       // the end of its own backoff
+}
 
-	// maxWaitJitter bounds what is added to a server's wait. It is enough to
-	// set processes apart, and any more is quota gone unused.
-	maxWaitJitter = 50 * time.Millisecond
-)
+// nextDelay returns the call's next delay. Its jitter only adds, up to a quarter.
+func (r *retries) nextDelay() time.Duration {
+	if r.schedule == nil {
+		// The library's jitter goes both ways, so aim an eighth above each delay.
+		r.schedule = backoff.NewExponentialBackOff(
+			backoff.WithInitialInterval(sched.FirstDelay*9/8),
+			backoff.WithMaxInterval(sched.MaxDelay*9/8),
+			backoff.WithRandomizationFactor(1.0/9),
+			backoff.WithMultiplier(2),
+			backoff.WithMaxElapsedTime(0),
+		)
+	}
+	return r.schedule.NextBackOff()
+}
 
 // wantsRetry reports whether another attempt could end better.
 func (c *call) wantsRetry() bool {
@@ -46,7 +60,7 @@ func (c *call) userWantsRetry() (retry bool) {
 	ctx, check := c.ctx, c.policy.CheckRetry
 	if c.resp == nil {
 		// go-retryablehttp's policies recognise errors as a Client returns them.
-		retry, _ = check(ctx, nil, &url.Error{Op: c.method, Err: c.err})
+		retry, _ = check(ctx, nil, &url.Error{Op: c.request.Method, Err: c.err})
 		return retry
 	}
 	showStart(c.resp, func(view *http.Response) { retry, _ = check(ctx, view, nil) })
@@ -57,12 +71,21 @@ func (c *call) userWantsRetry() (retry bool) {
 // The response is drained last, so that one handed back is still intact.
 func (c *call) prepareRetry() (obstacle Reason) {
 	o := &c.outcome
-	isFault := !o.holds() && o.class != busy && !o.declined && !o.outage
+	isFault := !o.holds() && o.class != busy && !o.declined && !c.advice.Held
 	if isFault {
 		c.faults++
 	}
-	delay := c.ownDelay()
-	c.notBefore = o.at.Add(delay)
+	if o.holds() {
+		c.refusals++
+	}
+	if isFault && c.faults == 1 {
+		c.schedule = nil // earlier refusals say nothing of how long a fault lasts
+	}
+	c.notBefore = o.at.Add(max(c.nextDelay(), sched.WithJitter(o.signals.Wait)))
+	if c.advice.Held {
+		c.notBefore = o.at // the queue's hold is the call's backoff
+	}
+	resumeAt := limit.Later(c.notBefore, c.advice.ResumeAt)
 	switch {
 	case c.ctx.Err() != nil:
 		return reasonFor(c.ctx.Err())
@@ -70,39 +93,21 @@ func (c *call) prepareRetry() (obstacle Reason) {
 		return reasonAttempts
 	case !c.safeToRepeat():
 		return reasonUnsafe
-	case o.hopeless, o.signals.Wait > c.policy.MaxPause:
+	case c.advice.TooLong, o.signals.Wait > c.policy.MaxPause:
 		return reasonMaxPause
-	case !c.deadline.IsZero() && !limit.Later(c.notBefore, o.resumeAt).Before(c.latest(o.at, c.turn.roundTrip)):
+	case !c.advice.Latest.IsZero() && !resumeAt.Before(c.advice.Latest):
 		return reasonDeadline
 	case !c.body.Replayable(c.ctx):
 		return reasonBody
-	case isFault && !c.turn.spendFaultBudget():
+	case isFault && !c.permit.SpendRetry():
 		return reasonBudget
 	}
 	c.doubtful = c.doubtful || o.mayHaveRun()
-	c.accepted, c.retry = true, !o.yields
-	if o.yields {
-		// First in line, it would stop the queue again, or meet the same bad slot.
-		c.seq = 0
-	}
-	c.emit(EventRetry, limit.Later(c.notBefore, o.resumeAt).Sub(o.at), o.reason())
+	c.emit(EventRetry, resumeAt.Sub(o.at), o.reason())
 	if c.resp != nil {
 		replay.Keep(c.resp, bodyLimit, bodyPatience)
 	}
 	return ""
-}
-
-// ownDelay returns how long the call stays out of the queue. After a refusal
-// that holds the queue there is no need: the hold is its backoff.
-func (c *call) ownDelay() time.Duration {
-	switch o := &c.outcome; {
-	case o.holds() && !o.alone, o.outage:
-		return 0
-	case o.holds():
-		return backoffDelay(c.refusals)
-	default:
-		return max(backoffDelay(c.attempts-c.refusals), withJitter(o.signals.Wait))
-	}
 }
 
 // backOff sleeps out the call's own delay.
@@ -119,33 +124,6 @@ func (c *call) backOff() error {
 		return context.Cause(c.ctx)
 	}
 }
-
-// backoffDelay returns the nth delay of the schedule, counting from 1. Jitter
-// only adds, up to a quarter.
-func backoffDelay(n int) time.Duration {
-	// The library's jitter goes both ways, so aim an eighth above the delay.
-	b := backoff.ExponentialBackOff{
-		InitialInterval:     firstBackoff + firstBackoff/8,
-		MaxInterval:         maxBackoff + maxBackoff/8,
-		RandomizationFactor: 1.0 / 9,
-		Multiplier:          2,
-		Clock:               backoff.SystemClock,
-	}
-	b.Reset()
-	const stepsToMax = 8
-	for range min(n, stepsToMax) - 1 {
-		b.NextBackOff()
-	}
-	return b.NextBackOff()
-}
-
-// withJitter lengthens a server's wait by up to a tenth.
-func withJitter(wait time.Duration) time.Duration {
-	wait = min(wait, limit.Forever)
-	return wait + rand.N(mostJitter(wait)+1)
-}
-
-func mostJitter(wait time.Duration) time.Duration { return min(wait/10, maxWaitJitter) }
 
 // transient reports whether an error from the base might not happen again.
 func (c *call) transient(err error) bool {
@@ -164,25 +142,4 @@ func (c *call) transient(err error) bool {
 	// The policy knows permanent errors only as a Client returns them.
 	retry, _ := retryablehttp.DefaultRetryPolicy(c.ctx, nil, &url.Error{Err: err})
 	return retry
-}
-
-// A faultBudget keeps retries after faults to about a tenth of a quota's calls,
-// so that an outage is not amplified. It counts in tenths of a retry, from the
-// allowance that the zero value has.
-type faultBudget int16
-
-const (
-	callsPerRetry  = 10
-	faultAllowance = 10 // retries that a new quota may make
-	faultSavings   = 40 // more that a busy quota may save up
-)
-
-func (b *faultBudget) earn() { *b = min(*b+1, faultSavings*callsPerRetry) }
-
-func (b *faultBudget) spend() bool {
-	if *b-callsPerRetry < -faultAllowance*callsPerRetry {
-		return false
-	}
-	*b -= callsPerRetry
-	return true
 }

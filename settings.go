@@ -14,10 +14,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/polite/polite/internal/fleet"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/match"
 	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/ratetext"
+	"github.com/polite/polite/internal/sched"
 )
 
 // The defaults that Policy documents.
@@ -35,36 +37,33 @@ const (
 
 const noCap = math.MaxInt
 
-// groupPrefix sets groups apart from hosts, none of which has a space.
-const groupPrefix = "group "
-
 // settings is a Config checked and made ready for use. It never changes, and
 // shares no memory with the Config; Update swaps in another.
 type settings struct {
 	base     http.RoundTripper
 	logger   *slog.Logger
 	onEvent  func(context.Context, Event)
-	fleet    fleetSettings
+	store    Store
+	queue    sched.Settings
 	fallback *policy
 	hosts    match.Hosts[*policy]
 	groups   map[string]*policy // the first policy of each, by groupKey
-	version  uint64             // counts updates
 }
+
+func (s *settings) listens() bool { return s.queue.Notices }
 
 // policy is a Policy with every field filled in. "No cap" is the largest value.
 type policy struct {
 	Policy
-	rules      []limit.Rule
-	totalRules []limit.Rule
-	routeRules map[string][]limit.Rule
-	routes     *match.Routes
-	learning   pace.Options
-	groupKey   string // the group's key in the table of hosts
-	weighted   bool   // some rate counts a unit other than requests
+	routes   *match.Routes
+	limits   sched.Limits
+	groupKey string // the group's key in the table of hosts
+	weighted bool   // some rate counts a unit other than requests
 }
 
 func newSettings(cfg Config) (*settings, error) {
-	s := &settings{base: cfg.Base, logger: cfg.Logger, onEvent: cfg.OnEvent}
+	s := &settings{base: cfg.Base, logger: cfg.Logger, onEvent: cfg.OnEvent, store: cfg.Store}
+	s.queue = sched.Settings{LimitsOf: s.limitsOf, Notices: cfg.Logger != nil || cfg.OnEvent != nil}
 	if s.base == nil {
 		s.base = http.DefaultTransport
 	}
@@ -72,7 +71,7 @@ func newSettings(cfg Config) (*settings, error) {
 		return nil, errors.New("polite: Base is already a polite Transport; wrapping twice would multiply the retries")
 	}
 	var err error
-	if s.fleet, err = newFleetSettings(cfg, rand.Text()); err != nil {
+	if s.queue.Fleet, err = fleetSettings(cfg); err != nil {
 		return nil, err
 	}
 	if s.fallback, err = newPolicy(cfg.Default); err != nil {
@@ -97,12 +96,28 @@ func newSettings(cfg Config) (*settings, error) {
 	return s, nil
 }
 
-// policyOf returns the policy behind a key in the table of hosts.
-func (s *settings) policyOf(key string) *policy {
-	if p := s.groups[key]; p != nil {
-		return p
+func fleetSettings(cfg Config) (fleet.Settings, error) {
+	switch {
+	case cfg.StoreTimeout < 0:
+		return fleet.Settings{}, errors.New("polite: StoreTimeout: must not be negative, or a store that hangs would hang every call")
+	case cfg.FleetSize < 0:
+		return fleet.Settings{}, errors.New("polite: FleetSize: must not be negative")
 	}
-	return s.policyFor(key)
+	return fleet.Settings{
+		Store:      askerOf(cfg.Store),
+		Member:     rand.Text(),
+		Timeout:    cmp.Or(cfg.StoreTimeout, defaultStoreTimeout),
+		Size:       max(1, cfg.FleetSize),
+		FailClosed: cfg.FailClosed,
+	}, nil
+}
+
+// limitsOf returns the limits of a host or a group.
+func (s *settings) limitsOf(key string) *sched.Limits {
+	if p := s.groups[key]; p != nil {
+		return &p.limits
+	}
+	return &s.policyFor(key).limits
 }
 
 func (s *settings) policyFor(host string) *policy {
@@ -171,9 +186,10 @@ func newPolicy(from Policy) (*policy, error) {
 	p.KeyHeader = http.CanonicalHeaderKey(cmp.Or(strings.TrimSpace(p.KeyHeader), defaultKeyHeader))
 	p.RefusalStatuses = slices.Clone(p.RefusalStatuses)
 	if p.Group = strings.TrimSpace(p.Group); p.Group != "" {
-		p.groupKey = groupPrefix + p.Group
+		p.groupKey = sched.GroupPrefix + p.Group
 	}
-	p.learning = pace.Options{
+	p.limits = sched.Limits{MaxInFlight: p.MaxInFlight, MaxQueue: p.MaxQueue, MaxPause: p.MaxPause, Reserve: p.Reserve, RetryBudget: p.RetryBudget}
+	p.limits.Learning = pace.Options{
 		Headers:  p.Learning != LearnOff,
 		Refusals: p.Learning == LearnAll,
 		Spread:   p.Spread,
@@ -231,16 +247,16 @@ func notInToken(r rune) bool {
 }
 
 func (p *policy) compileRates() (err error) {
-	if p.rules, err = p.compile("Rates", p.Rates); err != nil {
+	if p.limits.Rules, err = p.compile("Rates", p.Rates); err != nil {
 		return err
 	}
-	if p.totalRules, err = p.compile("TotalRates", p.TotalRates); err != nil {
+	if p.limits.TotalRules, err = p.compile("TotalRates", p.TotalRates); err != nil {
 		return err
 	}
 	patterns := slices.Sorted(maps.Keys(p.Routes))
-	p.routeRules = make(map[string][]limit.Rule, len(patterns))
+	p.limits.RouteRules = make(map[string][]limit.Rule, len(patterns))
 	for _, pattern := range patterns {
-		if p.routeRules[pattern], err = p.compile(fmt.Sprintf("Routes[%q]", pattern), p.Routes[pattern]); err != nil {
+		if p.limits.RouteRules[pattern], err = p.compile(fmt.Sprintf("Routes[%q]", pattern), p.Routes[pattern]); err != nil {
 			return err
 		}
 	}
@@ -270,11 +286,11 @@ func (p *policy) compile(field string, rates []Rate) ([]limit.Rule, error) {
 // disagreement names a field that keeps p and q from governing one quota.
 func (p *policy) disagreement(q *policy) string {
 	switch {
-	case !slices.Equal(p.rules, q.rules):
+	case !slices.Equal(p.limits.Rules, q.limits.Rules):
 		return "Rates"
-	case !slices.Equal(p.totalRules, q.totalRules):
+	case !slices.Equal(p.limits.TotalRules, q.limits.TotalRules):
 		return "TotalRates"
-	case !maps.EqualFunc(p.routeRules, q.routeRules, slices.Equal):
+	case !maps.EqualFunc(p.limits.RouteRules, q.limits.RouteRules, slices.Equal):
 		return "Routes"
 	case (p.Partition == nil) != (q.Partition == nil):
 		return "Partition"

@@ -2,7 +2,10 @@ package polite
 
 import (
 	"context"
+	"math"
 	"time"
+
+	"github.com/polite/polite/internal/fleet"
 )
 
 // A Store keeps quotas for a fleet of processes, so that together they behave as
@@ -138,3 +141,46 @@ type Lease struct {
 	// to the store alone, which gets it back in a [Settlement].
 	Booking int64
 }
+
+// askerOf returns s as the scheduler calls it, or nil if s is. The types above
+// cannot be aliases of the scheduler's, which would hide their fields from users.
+func askerOf(s Store) func(context.Context, fleet.Request) (fleet.Reply, error) {
+	if s == nil {
+		return nil
+	}
+	return func(ctx context.Context, r fleet.Request) (fleet.Reply, error) {
+		l, err := s.Lease(ctx, leaseRequestOf(r))
+		return fleet.Reply{Calls: l.Calls, Wait: l.Wait, Gap: l.Gap, Valid: l.Valid, Paused: l.Paused, Members: l.Members, Stamp: l.Stamp}, err
+	}
+}
+
+func leaseRequestOf(r fleet.Request) LeaseRequest {
+	req := LeaseRequest{Member: r.Member, Calls: r.Calls, MaxWait: r.MaxWait}
+	if r.Calls > 0 {
+		req.Cost = make(map[string]int, len(r.Cost))
+	}
+	for _, a := range r.Cost {
+		req.Cost[a.Unit] = clampInt(a.N)
+	}
+	for _, q := range r.Quotas {
+		req.Quotas = append(req.Quotas, sharedQuotaOf(q))
+	}
+	for _, s := range r.Settled {
+		req.Settled = append(req.Settled, Settlement{Unit: s.Unit, N: clampInt(s.N), Age: s.Age, Unsent: s.Unsent})
+	}
+	return req
+}
+
+func sharedQuotaOf(q fleet.Quota) SharedQuota {
+	shared := SharedQuota{Quota: QuotaID(q.ID), Pause: q.Pause, Stamp: q.Stamp, Members: q.Members}
+	for i, spent := range q.Spent {
+		shared.Rates = append(shared.Rates, rateOf(q.Rules[i]))
+		shared.Spent = append(shared.Spent, clampInt(spent))
+	}
+	for _, w := range q.Reported {
+		shared.Reported = append(shared.Reported, ReportedQuota{w.Name, w.Unit, clampInt(w.Limit), clampInt(w.Remaining), w.Reset})
+	}
+	return shared
+}
+
+func clampInt(n int64) int { return int(max(math.MinInt32, min(n, math.MaxInt32))) }

@@ -1,11 +1,18 @@
 package polite
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/match"
+	"github.com/polite/polite/internal/replay"
+	"github.com/polite/polite/internal/sched"
 )
 
 // Transport is an [http.RoundTripper] that paces calls to each host, waits out
@@ -16,7 +23,8 @@ import (
 // sees. It runs no goroutine while idle and needs no closing.
 type Transport struct {
 	updating sync.Mutex
-	hosts    table
+	settings atomic.Pointer[settings]
+	queue    sched.Scheduler
 }
 
 var _ http.RoundTripper = (*Transport)(nil)
@@ -29,7 +37,7 @@ func New(cfg Config) (*Transport, error) {
 		return nil, err
 	}
 	t := new(Transport)
-	t.hosts.settings.Store(s)
+	t.settings.Store(s)
 	return t, nil
 }
 
@@ -57,46 +65,6 @@ func Wrap(client *http.Client, cfg Config) (*http.Client, error) {
 	return &wrapped, nil
 }
 
-// RoundTrip sends req when its quota allows, as many times as is useful and
-// safe.
-//
-// A call that was sent ends with its last outcome: the error from the base
-// transport, or the response, even a 429. A call that was never sent ends with
-// a [*WaitError], [ErrQueueFull], [ErrCostTooHigh], [ErrStoreDown] or the cause
-// of its context's cancellation.
-func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	return new(call).run(t, req)
-}
-
-// run is the way of a call.
-func (c *call) run(t *Transport, req *http.Request) (*http.Response, error) {
-	defer c.cleanUp()
-	if err := c.begin(t, req); err != nil {
-		return nil, err
-	}
-	for {
-		if !c.turn.open {
-			last := c.turn
-			if err := c.awaitTurn(); err != nil {
-				return c.giveUp(reasonFor(err), err)
-			}
-			if err := c.send(); err != nil {
-				c.turn.waive()
-				c.turn = last // which the response, and so SettleCost, belongs to
-				return c.giveUp(reasonBody, err)
-			}
-		}
-		readings := c.readOutcome(make([]dialect.Reading, 0, usualReadings))
-		c.tellQuota(readings)
-		if !c.wantsRetry() {
-			return c.finish()
-		}
-		if obstacle := c.prepareRetry(); obstacle != "" {
-			return c.giveUp(obstacle, nil)
-		}
-	}
-}
-
 // Update replaces all settings, the logger and the hook included, except for
 // cfg.Base and cfg.Store, which it ignores. Waiting calls follow the new
 // settings, in the same order unless those move them to another quota, and what
@@ -108,16 +76,14 @@ func (t *Transport) Update(cfg Config) error {
 	if err != nil {
 		return err
 	}
-	cfg.Base, cfg.Store = old.base, old.fleet.store
+	cfg.Base, cfg.Store = old.base, old.store
 	s, err := newSettings(cfg)
 	if err != nil {
 		return err
 	}
-	s.version, s.fleet.member = old.version+1, old.fleet.member
-	t.hosts.settings.Store(s)
-	for h := range t.hosts.all() {
-		h.update(s)
-	}
+	s.queue.Version, s.queue.Fleet.Member = old.queue.Version+1, old.queue.Fleet.Member
+	t.settings.Store(s)
+	t.queue.Update(&s.queue)
 	return nil
 }
 
@@ -130,13 +96,134 @@ func (t *Transport) CloseIdleConnections() {
 
 // current returns the settings, which a zero Transport makes on first use.
 func (t *Transport) current() (*settings, error) {
-	if s := t.hosts.settings.Load(); s != nil {
+	if s := t.settings.Load(); s != nil {
 		return s, nil
 	}
 	s, err := newSettings(Config{})
 	if err != nil {
 		return nil, err
 	}
-	t.hosts.settings.CompareAndSwap(nil, s)
-	return t.hosts.settings.Load(), nil
+	t.settings.CompareAndSwap(nil, s)
+	return t.settings.Load(), nil
+}
+
+// RoundTrip sends req when its quota allows, as many times as is useful and
+// safe.
+//
+// A call that was sent ends with its last outcome: the error from the base
+// transport, or the response, even a 429. A call that was never sent ends with
+// a [*WaitError], [ErrQueueFull], [ErrCostTooHigh], [ErrStoreDown] or the cause
+// of its context's cancellation; or else with an error that names a fault in the
+// request itself, such as a bad argument to [WithCost] or a body that cannot be read.
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	c := call{transport: t, req: req, ctx: req.Context(), body: replay.Of(req)}
+	defer c.cleanUp()
+	if err := c.begin(); err != nil {
+		return nil, err
+	}
+	for {
+		last := c.permit
+		if err := c.awaitPermit(); err != nil {
+			return c.giveUp(reasonFor(err), err)
+		}
+		if err := c.send(); err != nil {
+			c.permit.Cancel()
+			c.permit = last // which the response, and so SettleCost, belongs to
+			return c.giveUp(reasonBody, err)
+		}
+		readings := c.readOutcome(make([]dialect.Reading, 0, usualReadings))
+		c.tellQueue(readings)
+		if !c.wantsRetry() {
+			return c.finish()
+		}
+		if obstacle := c.prepareRetry(); obstacle != "" {
+			return c.giveUp(obstacle, nil)
+		}
+	}
+}
+
+// A call is one RoundTrip in progress. It belongs to the caller's goroutine.
+type call struct {
+	transport *Transport
+	req       *http.Request
+	ctx       context.Context
+	hostName  string
+	settings  *settings
+	policy    *policy
+	write     bool
+	noRetry   bool
+	key       key
+	body      replay.Body
+
+	request sched.Request
+	permit  sched.Permit // the current attempt's
+	advice  sched.Advice // after it
+	resp    *http.Response
+	err     error
+	outcome outcome
+
+	retries
+	attempts int
+	doubtful bool // an earlier attempt may have been executed
+	waited   time.Duration
+}
+
+func (c *call) begin() error {
+	req := c.req
+	if req.URL == nil {
+		return errors.New("polite: nil Request.URL")
+	}
+	o := optionsOf(c.ctx)
+	if o.err != nil {
+		return o.err
+	}
+	r := &c.request
+	r.Method, r.Path, r.Context = cmp.Or(req.Method, http.MethodGet), req.URL.Path, c.ctx
+	r.Priority, r.Cost, r.NoWait = o.priority, o.cost, o.noWait
+	r.Deadline, _ = c.ctx.Deadline()
+	c.hostName, c.write, c.noRetry = match.Host(req.URL), !idempotent(r.Method), o.noRetry
+	if err := c.resolve(); err != nil {
+		return err
+	}
+	c.key = keyFor(req, c.policy, o.key)
+	return nil
+}
+
+// giveUp ends a call that cannot go on, with its last outcome if it has one.
+func (c *call) giveUp(reason Reason, err error) (*http.Response, error) {
+	if c.attempts == 0 {
+		c.err = err
+		if followsWrite(c.req) {
+			c.err = &redirectError{err}
+		}
+	}
+	c.emit(EventGiveUp, 0, reason)
+	return c.finish()
+}
+
+// finish hands the last outcome to the caller.
+func (c *call) finish() (*http.Response, error) {
+	resp := c.resp
+	if resp == nil {
+		return nil, c.err
+	}
+	c.resp = nil
+	c.attachReceipt(resp)
+	return resp, nil
+}
+
+// cleanUp releases whatever the call still holds, also after a panic in the
+// base transport or a hook.
+func (c *call) cleanUp() {
+	c.permit.Abandon()
+	c.discard()
+	c.body.Close()
+}
+
+// discard drops the last response.
+func (c *call) discard() {
+	if c.resp != nil && c.resp.Body != nil {
+		c.resp.Body.Close()
+	}
+	c.resp = nil
 }

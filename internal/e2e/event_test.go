@@ -23,19 +23,24 @@ func TestEventsTellTheLifeOfACall(t *testing.T) {
 		var story []string
 		for _, e := range r.events {
 			assert.Equal(r, polite.QuotaID{Host: "api.test"}, e.Quota)
-			assert.Equal(r, "PUT", e.Method)
+			if e.Kind != polite.EventHold {
+				assert.Equal(r, "PUT", e.Method)
+			}
 			story = append(story, fmt.Sprintf("%s #%d %d %v %v %s", e.Kind, e.Attempt, e.Status, e.Err, e.Duration.Truncate(sec), e.Reason))
 		}
 		assert.Equal(r, []string{
 			"attempt #1 200 <nil> 0s ",
+			"hold #0 0 <nil> 10s rate",
 			"wait #0 0 <nil> 10s rate",
 			"attempt #1 429 <nil> 1s ",
 			"refusal #1 429 <nil> 30s ",
 			"retry #1 429 <nil> 30s refusal",
+			"hold #0 0 <nil> 30s pause",
 			"wait #1 429 <nil> 30s pause",
 			"attempt #2 0 EOF 0s ",
 			"retry #2 0 EOF 10s fault",
 			"wait #2 0 EOF 0s backoff",
+			"hold #0 0 <nil> 9s rate",
 			"wait #2 0 EOF 9s rate",
 			"attempt #3 502 <nil> 0s ",
 			"give-up #3 502 <nil> 0s attempts",
@@ -124,6 +129,7 @@ func TestLogLevels(t *testing.T) {
 	})
 	assert.Regexp(t, `^.*level=INFO msg="polite: refusal" host=api.test .*status=429 duration=5.*
 .*level=INFO msg="polite: retry" .*reason=refusal.*
+.*level=INFO msg="polite: hold" host=api.test reason=pause duration=5.* until=2000-01-01T00:00:05.*
 .*level=DEBUG msg="polite: wait" .*reason=pause.*
 .*level=WARN msg="polite: give-up" .*reason=attempts attempt=2 status=502
 $`, log)

@@ -69,13 +69,14 @@ func TestPauseAndTheCallsAheadAddUp(t *testing.T) {
 	})
 }
 
-func TestWriteNeedsARoundTripToSpare(t *testing.T) {
+func TestCallNeedsARoundTripToSpare(t *testing.T) {
 	underPolicy(t, paced(polite.PerMinute(6)), func(r *rig) {
 		r.always("*", says(200).after(2*sec))
 		r.do(r.ctx, "a")
 		// The next slot is 8 s away.
 		assert.True(r, r.waitError(r.do(r.deadlineIn(9*sec), "POST tight"), 2*sec).Timeout())
-		r.start(r.deadlineIn(9*sec), "GET read")
+		assert.True(r, r.waitError(r.do(r.deadlineIn(9*sec), "GET tight"), 2*sec).Timeout())
+		r.start(r.deadlineIn(11*sec), "GET read")
 		r.start(r.deadlineIn(21*sec), "POST roomy")
 		r.expect("a@0s read@10s roomy@20s")
 	})

@@ -1,0 +1,205 @@
+package sched
+
+import (
+	"sync"
+	"time"
+
+	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/pace"
+)
+
+// A Permit is leave to send one attempt, charged to every quota of its path.
+// The zero Permit is closed.
+type Permit struct {
+	call     pace.Call
+	host     *host
+	path     path
+	settings *Settings // that it was charged under
+	open     bool      // the quotas are yet to hear how it went
+	probe    bool
+}
+
+// grant charges r to its pinned path and fills in its permit.
+func (h *host) grant(r *Request, p *path, due, now time.Time, queued bool, permit *Permit) {
+	h.seq++
+	*permit = Permit{
+		call: pace.Call{Seq: h.seq, Sent: now, Cost: r.Cost, Queued: queued, Route: r.shape, ID: r.id},
+		host: h, path: *p, settings: h.settings, open: true,
+	}
+	slot := h.takeSlot(due, now)
+	var backlog time.Duration
+	if h.fleet != nil {
+		h.fleet.Spend(p.own().account, r.Cost, now)
+		backlog = h.fleet.Backlog(p.own().account)
+	}
+	for _, q := range p {
+		if q == nil {
+			continue
+		}
+		q.rates.Spend(slot, now, r.Cost)
+		q.inFlight++
+		probe := q.pacer.Sent(permit.call, q.pacer.Backdate(slot, backlog))
+		permit.probe = permit.probe || probe
+	}
+	if !r.accepted {
+		p[partitionLevel].retries.earn(h.limits.RetryBudget)
+	}
+}
+
+// Sent returns when the permit was given.
+func (p *Permit) Sent() time.Time { return p.call.Sent }
+
+// Now is time.Now at half the cost, since it reads the monotonic clock alone.
+func (p *Permit) Now() time.Time { return p.call.Sent.Add(time.Since(p.call.Sent)) }
+
+// Clock returns what is known of the host's clock. It needs no lock.
+func (p *Permit) Clock() *dialect.Clock { return &p.host.clock }
+
+// Release ends the flight of a call whose Result had BodyOpen.
+func (p *Permit) Release() {
+	p.host.mu.Lock()
+	defer p.host.mu.Unlock()
+	p.endFlight()
+	p.host.advance(time.Now())
+}
+
+func (p *Permit) endFlight() {
+	for _, q := range p.path {
+		if q != nil {
+			q.inFlight--
+		}
+	}
+	p.host.unpin(&p.path)
+	p.host.marked.addPath(&p.path)
+}
+
+// Cancel ends a permit on which nothing was sent.
+func (p *Permit) Cancel() {
+	p.host.mu.Lock()
+	defer p.host.mu.Unlock()
+	now := time.Now()
+	p.refund(now)
+	p.abandon(now)
+	p.host.advance(now)
+}
+
+// Abandon ends a permit that is still open and has no result, as after a panic.
+func (p *Permit) Abandon() {
+	if !p.open {
+		return
+	}
+	p.host.mu.Lock()
+	defer p.host.mu.Unlock()
+	now := time.Now()
+	p.abandon(now)
+	p.host.advance(now)
+}
+
+func (p *Permit) abandon(now time.Time) {
+	p.open = false
+	for _, q := range p.path {
+		if q != nil {
+			q.pacer.Answered(p.call, now, pace.Answer{}, &p.host.limits.Learning, nil)
+		}
+	}
+	p.endFlight()
+}
+
+// refund gives back what a refused or unsent attempt would have spent on the
+// work itself. It still counts as a request.
+func (p *Permit) refund(now time.Time) {
+	if p.settings != p.host.settings {
+		return // today's rates may never have been charged for it
+	}
+	for _, a := range p.call.Cost {
+		if a.Unit == limit.Requests {
+			continue
+		}
+		for _, q := range p.path {
+			if q != nil {
+				q.rates.Cancel(p.call.Sent, now, a.Unit, a.N)
+			}
+		}
+		p.host.reportCorrection(&p.path, p.call.Sent, a.Unit, -a.N)
+		p.call.Cost = p.call.Cost.With(a.Unit, 0)
+	}
+}
+
+// SpendRetry takes a retry after a fault out of the budget, if there is one left.
+func (p *Permit) SpendRetry() bool {
+	p.host.mu.Lock()
+	defer p.host.mu.Unlock()
+	return p.path[partitionLevel].retries.spend(p.host.limits.RetryBudget)
+}
+
+// A Charge is the cost of a call that has ended, which may still be corrected.
+// It is safe for concurrent use.
+type Charge struct {
+	mu     sync.Mutex // taken before a host's
+	permit Permit
+
+	// The latest amount that settling added.
+	addedUnit string
+	added     int64
+	addedAt   time.Time
+}
+
+// Charge returns what p was charged.
+func (p *Permit) Charge() *Charge { return &Charge{permit: *p} }
+
+// Settle corrects the cost in unit to n.
+func (c *Charge) Settle(unit string, n int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := &c.permit
+	extra := n - p.call.Cost.Of(unit)
+
+	// The host and its quotas may have been forgotten during a long response.
+	p.host.mu.Lock()
+	for extra > 0 && p.host.dropped {
+		old, settings := p.host, p.host.settings
+		old.mu.Unlock()
+		p.host = old.table.host(old.key, settings)
+		p.host.mu.Lock()
+	}
+	h, now := p.host, time.Now()
+	defer h.mu.Unlock()
+	h.adopt(h.table.settings.Load(), now)
+
+	switch {
+	case extra > 0:
+		p.renewPath(now)
+		c.addedUnit, c.added, c.addedAt = unit, extra, now
+	case p.settings != h.settings:
+		return // today's rates may never have been charged for it
+	case c.addedUnit == unit:
+		// That was charged when it was added, so it is given back first.
+		back := min(-extra, c.added)
+		p.correct(c.addedAt, now, unit, -back)
+		c.added -= back
+		extra += back
+	}
+	p.correct(p.call.Sent, now, unit, extra)
+	p.call.Cost = p.call.Cost.With(unit, n)
+	h.marked.addPath(&p.path)
+	h.advance(now)
+}
+
+func (p *Permit) renewPath(now time.Time) {
+	for l, q := range p.path {
+		if q != nil && !q.provisional() {
+			p.path[l] = p.host.quota(q.key, now)
+		}
+	}
+}
+
+// correct changes by extra what the rates were charged at the time given.
+func (p *Permit) correct(charged, now time.Time, unit string, extra int64) {
+	for _, q := range p.path {
+		if q != nil {
+			q.rates.Settle(charged, now, unit, extra)
+		}
+	}
+	p.host.reportCorrection(&p.path, charged, unit, extra)
+}

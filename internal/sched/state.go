@@ -1,0 +1,79 @@
+package sched
+
+import (
+	"strings"
+	"time"
+
+	"github.com/polite/polite/internal/fleet"
+	"github.com/polite/polite/internal/pace"
+)
+
+// A QuotaID mirrors polite.QuotaID.
+type QuotaID = fleet.QuotaID
+
+func quotaID(host string, k quotaKey) QuotaID {
+	id := QuotaID{Partition: k.partition, Route: k.route, Bucket: k.bucket, Total: k.level == totalLevel}
+	if group, ok := strings.CutPrefix(host, GroupPrefix); ok {
+		id.Group = group
+	} else {
+		id.Host = host
+	}
+	return id
+}
+
+// A State mirrors polite.QuotaState.
+type State struct {
+	Quota             QuotaID
+	Pace              float64
+	Reason            Reason
+	HeldUntil         time.Time
+	Remaining         int64
+	Unit              string
+	Reset             time.Time
+	Waiting, InFlight int
+}
+
+// States returns the state of every quota, in no order.
+func (s *Scheduler) States() []State {
+	var states []State
+	for h := range s.all() {
+		h.mu.Lock()
+		now := time.Now()
+		for q := range h.quotas() {
+			if !q.provisional() && !q.expired(h.limits, now) {
+				states = append(states, h.stateOf(q, now))
+			}
+		}
+		h.mu.Unlock()
+	}
+	return states
+}
+
+func (h *host) stateOf(q *quota, now time.Time) State {
+	learned := q.pacer.State(now, &h.limits.Learning)
+	s := State{
+		Quota:     quotaID(h.key, q.key),
+		Pace:      learned.Pace,
+		Reason:    reasonOf(learned.Cause),
+		Remaining: learned.Remaining,
+		Unit:      learned.Unit,
+		Reset:     learned.Reset,
+		Waiting:   int(q.waiting),
+		InFlight:  int(q.inFlight),
+	}
+	if pace := q.rates.Pace(); pace > 0 && (s.Pace == 0 || pace <= s.Pace) {
+		s.Pace, s.Reason = pace, Rate
+	}
+	if window, ok := q.rates.Tightest(now); ok {
+		lower := window.Remaining < s.Remaining && (window.Unit == s.Unit || window.Remaining == 0)
+		if lower || s.Remaining < 0 {
+			s.Remaining, s.Unit, s.Reset = window.Remaining, window.Unit, window.Reset
+		}
+	}
+	if w := q.pacer.Next(now, pace.Demand{}, &h.limits.Learning); w.Held.After(now) {
+		s.HeldUntil, s.Reason = w.Held, reasonOf(w.Cause)
+	} else if s.Reason == "" && q.queue != nil {
+		s.Reason = q.queue.reason
+	}
+	return s
+}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/polite/polite"
 	"github.com/polite/polite/internal/fleettest"
+	"github.com/polite/polite/internal/storetest"
 )
 
 // testdata/v1.json holds keys as the first release wrote them. It must never
@@ -26,28 +27,28 @@ func TestReadsVersion1(t *testing.T) {
 	for key, value := range keys {
 		require.NoError(t, r.client.Set(t.Context(), key, value, time.Hour).Err())
 	}
-	r.pass(sec)
+	r.Pass(sec)
 
-	bucket := r.member("c").on("/bucket", tokens(bucketOf(10, sec, 50)))
-	bucket.costing("tokens", 50).gets(4 * sec)
+	bucket := r.Member("c").On("/bucket", storetest.Tokens(storetest.Bucket(10, sec, 50)))
+	bucket.Costing("tokens", 50).Gets(4 * sec)
 	assert.Equal(t, 3, bucket.Quotas[0].Members)
-	assert.Equal(t, 7, r.member("c").on("/fixed", fixedOf(10, time.Hour)).takesAll())
-	r.member("c").on("/sliding", slidingOf(2, time.Minute)).gets(59*sec + grace)
-	r.member("c").on("/paused").isPaused(29 * sec)
-	assert.Equal(t, 4, r.member("c").on("/reported").takesAll())
-	r.member("c").on("/reported").isPaused(59 * sec)
+	assert.Equal(t, 7, r.Member("c").On("/fixed", storetest.Fixed(10, time.Hour)).TakesAll())
+	r.Member("c").On("/sliding", storetest.Sliding(2, time.Minute)).Gets(59*sec + grace)
+	r.Member("c").On("/paused").IsPaused(29 * sec)
+	assert.Equal(t, 4, r.Member("c").On("/reported").TakesAll())
+	r.Member("c").On("/reported").IsPaused(59 * sec)
 
-	turns := r.member("c", polite.PerSecond(100)).on("/turns", polite.PerMinute(1))
+	turns := r.Member("c", polite.PerSecond(100)).On("/turns", polite.PerMinute(1))
 	turns.Quotas[1].Quota.Total = true
-	assert.Equal(t, 119*sec, turns.ask(1).Wait)
+	assert.Equal(t, 119*sec, turns.Ask(1).Wait)
 
-	refunded := r.member("a").on("/refunded", fixedOf(3, time.Hour))
-	r.serial.Store(0)
-	assert.Equal(t, 1, refunded.settling(polite.Settlement{N: -1}).takesAll())
+	refunded := r.Member("a").On("/refunded", storetest.Fixed(3, time.Hour))
+	r.store.serial.Store(0)
+	assert.Equal(t, 1, refunded.Settling(polite.Settlement{N: -1}).TakesAll())
 
-	lost := r.member("b").on("/lost", fixedOf(100, time.Hour)).having(10)
-	lost.Quotas[0].Stamp, lost.Quotas[0].Members = (midnight - sec).Microseconds(), 2
-	assert.Equal(t, 50, lost.takesAll())
+	lost := r.Member("b").On("/lost", storetest.Fixed(100, time.Hour)).Having(10)
+	lost.Quotas[0].Stamp, lost.Quotas[0].Members = (storetest.Midnight - sec).Microseconds(), 2
+	assert.Equal(t, 50, lost.TakesAll())
 }
 
 func TestKeys(t *testing.T) {
@@ -60,6 +61,9 @@ func TestKeys(t *testing.T) {
 
 		// printf '1:p6:GET /x1:b' | sha256sum
 		"shop:v1:{host=h}:1d3e6c2eaef44e2981cbedbe64e84847": {Host: "h", Partition: "p", Route: "GET /x", Bucket: "b"},
+
+		// printf '1:p0:0:1:s' | sha256sum
+		"shop:v1:{host=h}:3629a87a55e3b494f433c21861388f41": {Host: "h", Partition: "p", Scope: "s"},
 	} {
 		assert.Equal(t, want, store.key(id))
 	}

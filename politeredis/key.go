@@ -2,6 +2,7 @@ package politeredis
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"net/url"
 
@@ -12,24 +13,47 @@ import (
 // wrote, which testdata/v1.json holds them to.
 const formatVersion = "v1"
 
-// key returns the key of a quota. The part in braces puts all of a host's keys in
-// one Cluster slot, as a script requires; escaping keeps other braces out of it.
-func (s *Store) key(id polite.QuotaID) string {
-	tag := "host=" + url.QueryEscape(id.Host)
+// learnedSuffix makes the key of a quota's holds and pace from that of its record.
+const learnedSuffix = ":learned"
+
+// hashTag puts all of a host's keys in one Cluster slot, as a script requires.
+// Escaping keeps braces out of it.
+func hashTag(id polite.QuotaID) string {
 	if id.Group != "" {
-		tag = "group=" + url.QueryEscape(id.Group)
+		return "group=" + url.QueryEscape(id.Group)
 	}
+	return "host=" + url.QueryEscape(id.Host)
+}
+
+// keys returns the script's keys: each quota's record, and then what has been learned of each.
+func (s *Store) keys(quotas []polite.SharedQuota) []string {
+	keys := make([]string, 2*len(quotas))
+	for i, q := range quotas {
+		keys[i] = s.key(q.Quota)
+		keys[len(quotas)+i] = keys[i] + learnedSuffix
+	}
+	return keys
+}
+
+// key returns the key of a quota's record.
+func (s *Store) key(id polite.QuotaID) string {
 	name := "main"
 	switch {
 	case id.Total:
 		name = "total"
+	case id.Scope != "":
+		name = digest(id.Partition, id.Route, id.Bucket, id.Scope)
 	case id.Partition != "" || id.Route != "" || id.Bucket != "":
-		var parts []byte
-		for _, part := range []string{id.Partition, id.Route, id.Bucket} {
-			parts = fmt.Appendf(parts, "%d:%s", len(part), part)
-		}
-		sum := sha256.Sum256(parts)
-		name = fmt.Sprintf("%x", sum[:16])
+		name = digest(id.Partition, id.Route, id.Bucket)
 	}
-	return s.prefix + ":" + formatVersion + ":{" + tag + "}:" + name
+	return s.prefix + ":" + formatVersion + ":{" + hashTag(id) + "}:" + name
+}
+
+func digest(parts ...string) string {
+	var text []byte
+	for _, part := range parts {
+		text = fmt.Appendf(text, "%d:%s", len(part), part)
+	}
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:16])
 }

@@ -6,6 +6,12 @@
 // clock. While Redis fails, each process goes on at its share of the rate; see
 // [polite.Config] for the settings, and docs/fleets.md in the repository for the
 // guarantees, the key format and measurements.
+//
+// A Redis user that an ACL restricts needs these rules, with its own prefix:
+//
+//	always:                   ~polite:* +eval +evalsha +time +mget +set
+//	a database other than 0:  +select
+//	Cluster:                  +cluster|shards +cluster|slots +command +asking
 package politeredis
 
 import (
@@ -17,7 +23,6 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -30,6 +35,8 @@ var (
 	ratesLua string
 	//go:embed lua/record.lua
 	recordLua string
+	//go:embed lua/learned.lua
+	learnedLua string
 	//go:embed lua/lease.lua
 	leaseLua string
 )
@@ -46,9 +53,8 @@ type Config struct {
 // A Store is a [polite.Store] on Redis. It is safe for concurrent use, may serve
 // several Transports, and has nothing to close.
 type Store struct {
-	client redis.UniversalClient
 	prefix string
-	script *redis.Script
+	sender *sender
 	serial atomic.Int64
 }
 
@@ -65,50 +71,36 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 		return nil, fmt.Errorf("politeredis: Prefix: %q contains a brace, which would move keys in a Cluster", cfg.Prefix)
 	}
 	return &Store{
-		client: client,
 		prefix: cmp.Or(strings.TrimSuffix(strings.TrimSpace(cfg.Prefix), ":"), "polite"),
-		script: redis.NewScript(ratesLua + recordLua + leaseLua),
+		sender: newSender(client, ratesLua+recordLua+learnedLua+leaseLua),
 	}, nil
 }
 
-// Lease implements [polite.Store] with one script. It ends at ctx's deadline only
-// if the client has ContextTimeoutEnabled; a Transport does not wait past it
-// either way.
+// Lease implements [polite.Store] with one script. Calls made at once for one
+// host share a few pipelines, however many there are.
 func (s *Store) Lease(ctx context.Context, req polite.LeaseRequest) (polite.Lease, error) {
-	if len(req.Quotas) == 0 {
-		return polite.Lease{}, errors.New("politeredis: a request names no quota")
+	lease, err := s.lease(ctx, req)
+	if err != nil {
+		return polite.Lease{}, fmt.Errorf("politeredis: %w", err)
 	}
-	keys := make([]string, len(req.Quotas))
-	for i, q := range req.Quotas {
-		keys[i] = s.key(q.Quota)
+	return lease, nil
+}
+
+func (s *Store) lease(ctx context.Context, req polite.LeaseRequest) (polite.Lease, error) {
+	if len(req.Quotas) == 0 {
+		return polite.Lease{}, errors.New("a request names no quota")
 	}
 	r, err := newRequest(req, s.serial.Add(1))
 	if err != nil {
-		return polite.Lease{}, fmt.Errorf("politeredis: %w", err)
+		return polite.Lease{}, err
 	}
 	arg, err := json.Marshal(r)
 	if err != nil {
-		return polite.Lease{}, fmt.Errorf("politeredis: %w", err)
+		return polite.Lease{}, err
 	}
-	reply, err := s.script.Run(ctx, s.client, keys, arg).Int64Slice()
+	text, err := s.sender.run(ctx, hashTag(req.Quotas[0].Quota), s.keys(req.Quotas), arg)
 	if err != nil {
-		return polite.Lease{}, fmt.Errorf("politeredis: %w", err)
+		return polite.Lease{}, err
 	}
-
-	const head = 6 // the numbers before the members
-	if len(reply) != head+len(keys) {
-		return polite.Lease{}, fmt.Errorf("politeredis: a reply of %d numbers, not %d", len(reply), head+len(keys))
-	}
-	lease := polite.Lease{
-		Calls:  int(reply[0]),
-		Wait:   time.Duration(reply[1]) * time.Microsecond,
-		Gap:    time.Duration(reply[2]),
-		Valid:  time.Duration(reply[3]) * time.Microsecond,
-		Paused: reply[4] != 0,
-		Stamp:  reply[5],
-	}
-	for _, n := range reply[head:] {
-		lease.Members = append(lease.Members, int(n))
-	}
-	return lease, nil
+	return parseReply(text)
 }

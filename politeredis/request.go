@@ -6,6 +6,7 @@ package politeredis
 import (
 	"fmt"
 	"maps"
+	"math"
 	"time"
 
 	"github.com/polite/polite"
@@ -18,12 +19,16 @@ type request struct {
 	Calls   int            `json:"calls"`
 	Cost    map[string]int `json:"cost"`
 	MaxWait int64          `json:"maxWait"`
+	Span    int64          `json:"span"`
+	Reserve float64        `json:"reserve"`
 	Settled []settlement   `json:"settled"`
 }
 
 type quota struct {
 	Rates    []rate     `json:"rates"`
 	Pause    int64      `json:"pause"`
+	Holds    []hold     `json:"holds"`
+	Pace     float64    `json:"pace"`
 	Reported []reported `json:"reported"`
 	Stamp    int64      `json:"stamp"`
 	Members  int        `json:"members"`
@@ -39,6 +44,11 @@ type rate struct {
 	Spent int    `json:"spent"`
 }
 
+type hold struct {
+	Scope string `json:"scope"`
+	Left  int64  `json:"left"`
+}
+
 type reported struct {
 	Name      string `json:"name"`
 	Unit      string `json:"unit"`
@@ -48,39 +58,57 @@ type reported struct {
 }
 
 type settlement struct {
-	Unit   string `json:"unit"`
-	N      int    `json:"n"`
-	Age    int64  `json:"age"`
-	Unsent bool   `json:"unsent"`
+	Unit    string `json:"unit"`
+	N       int    `json:"n"`
+	Age     int64  `json:"age"`
+	Unsent  bool   `json:"unsent"`
+	Booking int64  `json:"booking"`
 }
 
 func newRequest(req polite.LeaseRequest, serial int64) (request, error) {
 	r := request{
 		Member: req.Member, Serial: serial, Calls: max(0, req.Calls), MaxWait: micros(max(0, req.MaxWait)),
+		Span: micros(req.Span), Reserve: min(max(finite(req.Reserve), 0), 1),
 		Cost: map[string]int{}, Settled: []settlement{},
 	}
 	maps.Copy(r.Cost, req.Cost)
 	for _, s := range req.Settled {
-		r.Settled = append(r.Settled, settlement{s.Unit, s.N, micros(s.Age), s.Unsent})
+		r.Settled = append(r.Settled, settlement{s.Unit, s.N, micros(s.Age), s.Unsent, s.Booking})
 	}
 	for _, shared := range req.Quotas {
-		q := quota{Rates: []rate{}, Pause: micros(shared.Pause), Reported: []reported{}, Stamp: shared.Stamp, Members: shared.Members}
-		for i, configured := range shared.Rates {
-			rate, err := newRate(configured)
-			if err != nil {
-				return r, err
-			}
-			if i < len(shared.Spent) {
-				rate.Spent = shared.Spent[i]
-			}
-			q.Rates = append(q.Rates, rate)
-		}
-		for _, w := range shared.Reported {
-			q.Reported = append(q.Reported, reported{w.Name, w.Unit, w.Limit, w.Remaining, micros(w.Reset)})
+		q, err := newQuota(shared)
+		if err != nil {
+			return r, err
 		}
 		r.Quotas = append(r.Quotas, q)
 	}
 	return r, nil
+}
+
+func newQuota(shared polite.SharedQuota) (quota, error) {
+	q := quota{
+		Pause: micros(shared.Pause), Pace: finite(shared.Pace), Stamp: shared.Stamp, Members: shared.Members,
+		Rates: []rate{}, Holds: []hold{}, Reported: []reported{},
+	}
+	for i, configured := range shared.Rates {
+		rate, err := newRate(configured)
+		if err != nil {
+			return q, err
+		}
+		if i < len(shared.Spent) {
+			rate.Spent = shared.Spent[i]
+		}
+		q.Rates = append(q.Rates, rate)
+	}
+	for _, h := range shared.Holds {
+		if h.Scope != "" && h.For > 0 {
+			q.Holds = append(q.Holds, hold{h.Scope, micros(h.For)})
+		}
+	}
+	for _, w := range shared.Reported {
+		q.Reported = append(q.Reported, reported{w.Name, w.Unit, w.Limit, w.Remaining, micros(w.Reset)})
+	}
+	return q, nil
 }
 
 // newRate names a rate by all of its fields, so that members whose settings
@@ -107,4 +135,12 @@ func newRate(r polite.Rate) (rate, error) {
 func micros(d time.Duration) int64 {
 	const forever = 50 * 365 * 24 * time.Hour // as in the script, whose sums must stay exact
 	return int64((min(d, forever) + time.Microsecond - 1) / time.Microsecond)
+}
+
+// finite returns zero in place of what JSON cannot hold.
+func finite(x float64) float64 {
+	if math.IsNaN(x) || math.IsInf(x, 0) {
+		return 0
+	}
+	return x
 }

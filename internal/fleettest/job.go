@@ -32,6 +32,9 @@ type Job struct {
 	Server  *politetest.Config // nil: each process answers its own calls at once
 	Callers int                // goroutines in each process; 0 means 8
 	Demand  int                // calls a second that the fleet tries for; 0 for no end
+
+	// Programs are what the first processes run. The rest run the test's own binary.
+	Programs []string
 }
 
 // A Run is a Job in progress.
@@ -71,8 +74,11 @@ func Start(t testing.TB, job Job) *Run {
 	if job.Server != nil {
 		o.URL = "http://" + server.Listener.Addr().String()
 	}
+	self, err := os.Executable()
+	require.NoError(t, err)
+	programs := slices.Concat(job.Programs, slices.Repeat([]string{self}, Processes))
 	for o.Process = range Processes {
-		r.processes = append(r.processes, spawn(t, o))
+		r.processes = append(r.processes, spawn(t, programs[o.Process], o))
 	}
 	for _, p := range r.processes {
 		_, err := p.output.ReadString('\n')
@@ -90,12 +96,10 @@ func Start(t testing.TB, job Job) *Run {
 	return r
 }
 
-func spawn(t testing.TB, o orders) *process {
-	self, err := os.Executable()
-	require.NoError(t, err)
+func spawn(t testing.TB, program string, o orders) *process {
 	text, err := json.Marshal(o)
 	require.NoError(t, err)
-	p := &process{cmd: exec.CommandContext(t.Context(), self)}
+	p := &process{cmd: exec.CommandContext(t.Context(), program)}
 	p.cmd.Env = append(os.Environ(), workerEnv+"="+string(text), "GORACE=atexit_sleep_ms=0")
 	p.cmd.Stderr = t.Output()
 	p.input, err = p.cmd.StdinPipe()

@@ -135,8 +135,9 @@ func testReserve(s suite) {
 		bulk := func(name string) *Member { return r.Member(name, Bucket(1, sec, 4)).Leaving(0.5) }
 		bulk("a").Gets(0, 0)
 		bulk("b").IsPutOff(sec - grace)
-		bulk("a").IsPutOff(2*sec - grace)
-		r.Pass(sec - grace)
+		r.Pass(ms)
+		bulk("a").IsPutOff(2*sec - grace - ms)
+		r.Pass(sec - grace - ms)
 		assert.Zero(r, bulk("a").Ask(1).Calls)
 		bulk("b").Gets(grace)
 	})

@@ -1,22 +1,30 @@
--- One Store.Lease. KEYS are the request's quotas, narrowest first, and ARGV[1] is
--- the request in JSON. The reply is {calls, wait, gap in nanoseconds, valid,
--- paused, now, the members of each quota...}.
+-- One Store.Lease. KEYS are the records of the request's quotas, narrowest first,
+-- and then what has been learned of each. ARGV[1] is the request in JSON, as in
+-- request.go, and the reply is as in reply.go.
 
-local GRACE = 25000   -- how late the last call of a lease may be
-local PLENTY = 1000   -- a lease may take one part in this many of what can go at once
+local LATE_PARTS = 40 -- late calls may cost a sliding window one part in this many
 
 local req = cjson.decode(ARGV[1])
-local member, cost = req.member, req.cost
+req.span = max(SPAN, min(req.span, SECOND))
+local member, cost, span = req.member, req.cost, req.span
+local yields = req.reserve > 0
+local turnName = yields and member .. '+' or member
 local clock = redis.call('TIME')
 local now = clock[1] * SECOND + clock[2]
 
+local values = redis.call('MGET', unpack(KEYS))
 local recs, same = {}, {}
-for i, value in ipairs(redis.call('MGET', unpack(KEYS))) do
-  local rec, isNew = load(value, now)
+for i, quota in ipairs(req.quotas) do
+  local rec, isNew = load(values[i], now)
   age(rec, now)
-  same[i] = unchanged(rec, req.quotas[i], member, now)
-  hear(rec, req.quotas[i], req, now, isNew)
+  same[i] = unchanged(rec, quota, member, now)
+  hear(rec, quota, req, now, isNew)
   recs[i] = rec
+end
+
+-- kept returns how much of cap these calls must leave. One call always fits.
+local function kept(cap, unit)
+  return min(floor(req.reserve * cap + 1e-9), max(0, cap - (cost[unit] or 0)))
 end
 
 -- binding returns the rates of a record that a call must keep to.
@@ -29,31 +37,37 @@ local function binding(rec)
 end
 
 -- dueOn returns when a record's rates let the member's first call go, behind the
--- members that were given a turn before it.
+-- members that were given a turn before it, and when those with a reserve do.
 local function dueOn(rec, rates)
-  local mine, ahead, due = rec.turns[member], 0, now
+  local mine, ahead, due, spare = rec.turns[turnName], 0, now, now
   for _, turn in pairs(rec.turns) do
-    if not mine or turn.since < mine.since then ahead = ahead + turn.calls end
+    local earlier = not mine or turn.since < mine.since
+    if earlier and (yields or not turn.yields) then ahead = ahead + turn.calls end
   end
   for _, r in ipairs(rates) do
-    due = max(due, kinds[r.kind].due(r, now, ahead * cost[r.unit], cost[r.unit]))
+    local each, keep = cost[r.unit], kept(r.cap, r.unit)
+    local at = kinds[r.kind].due(r, now, ahead * each, each, keep)
+    due = max(due, at)
+    if keep > 0 then spare = max(spare, at) end
   end
-  return min(ceil(due), now + FOREVER)
+  return min(ceil(due), now + FOREVER), min(ceil(spare), now + FOREVER)
 end
 
--- leaseSize returns how many calls a lease that starts at start may have.
-local function leaseSize(rates, start)
+-- leaseSize returns how many calls a lease that starts at start may have: a span
+-- of each rate, or half of the member's share of what can go at once.
+local function leaseSize(start)
   local calls = req.calls
-  for _, r in ipairs(rates) do
-    local free = r.cap - kinds[r.kind].used(r, start)
-    local amount = max(SPAN / step(r), free / PLENTY)
-    if r.kind ~= 'bucket' then amount = min(amount, free) end
-    calls = min(calls, floor(amount / cost[r.unit]))
-  end
   for _, rec in ipairs(recs) do
+    local parts = 2 * memberCount(rec, now)
+    for _, r in ipairs(binding(rec)) do
+      local free = r.cap - kinds[r.kind].used(r, start) - kept(r.cap, r.unit)
+      local amount = max(span / step(r), free / parts)
+      if r.kind ~= 'bucket' then amount = min(amount, free) end
+      calls = min(calls, floor(amount / cost[r.unit]))
+    end
     for _, w in pairs(rec.windows) do
       local each = cost[w.unit] or 0
-      if each > 0 then calls = min(calls, floor(w.left / each / (2 * memberCount(rec, now)))) end
+      if each > 0 then calls = min(calls, floor((w.left - kept(w.limit, w.unit)) / each / parts)) end
     end
   end
   return max(1, calls)
@@ -61,7 +75,7 @@ end
 
 -- reserve charges calls from start on, and returns their gap and how long they are valid.
 local function reserve(rates, start, calls)
-  local gap, valid = 0, FOREVER
+  local gap, valid, grace = 0, FOREVER, span
   for _, r in ipairs(rates) do
     local each = cost[r.unit]
     if r.kind == 'bucket' then
@@ -71,14 +85,17 @@ local function reserve(rates, start, calls)
       local from = start - (late > 0 and late <= SPAN and min(late, rest / 5) or 0)
       -- Nor is a hole left in a fast bucket's schedule for another quota's sake.
       if r.full >= now and late > 0 and late <= SPAN and each * step(r) <= SPAN / 2 then from = r.full end
-      if calls > 1 then gap = max(gap, (bucket.due(r, from, (calls - 1) * each, each) - start) / (calls - 1)) end
+      local last = bucket.due(r, from, (calls - 1) * each, each, kept(r.cap, r.unit))
+      if calls > 1 then gap = max(gap, (last - start) / (calls - 1)) end
       bucket.spend(r, from, calls * each)
     elseif r.kind == 'fixed' then
       valid = min(valid, window(r, start) - start)
+    else
+      grace = min(grace, max(SPAN, r.per / LATE_PARTS))
     end
   end
   -- After a long wait, a late timer should not cost another.
-  valid = min(valid, (calls - 1) * gap + GRACE + min((start - now) / 100, SECOND))
+  valid = min(valid, (calls - 1) * gap + grace + min((start - now) / 100, SECOND))
 
   for _, rec in ipairs(recs) do
     for _, r in pairs(rec.rates) do
@@ -96,9 +113,29 @@ local function reserve(rates, start, calls)
     for _, w in pairs(rec.windows) do
       if start < w.reset then w.left = w.left - calls * (cost[w.unit] or 0) end
     end
-    rec.turns[member] = nil
+    rec.turns[turnName] = nil
   end
   return gap, valid
+end
+
+-- reportedDue returns when the windows that the server reports have more than their reserve.
+local function reportedDue()
+  local due = now
+  for _, rec in ipairs(recs) do
+    for _, w in pairs(rec.windows) do
+      local each = cost[w.unit] or 0
+      if each > 0 and w.left < each + kept(w.limit, w.unit) then due = max(due, w.reset) end
+    end
+  end
+  return due
+end
+
+-- giveTurn keeps the member's place on a record until it is back at at.
+local function giveTurn(rec, at, calls)
+  local turn = rec.turns[turnName]
+  if turn or size(rec.turns) < MAX_MEMBERS then
+    rec.turns[turnName] = {since = turn and turn.since or now, at = at, calls = calls, span = span, yields = yields or nil}
+  end
 end
 
 -- decide returns the lease's calls, start, gap and validity, and whether it is paused.
@@ -107,39 +144,58 @@ local function decide()
   for _, rec in ipairs(recs) do held = max(held, heldUntil(rec, cost)) end
   if held > now then return 0, held, 0, 0, true end
   if req.calls == 0 then return 0, now, 0, 0 end
+  local reset = reportedDue()
+  if reset > now then return 0, reset, 0, 0 end
 
   local rates, start, widest, slowest = {}, now, now, nil
+  local spare, scarcest = now, nil
   for _, rec in ipairs(recs) do
     local own = binding(rec)
     if #own > 0 then
-      widest = dueOn(rec, own)
+      local ownSpare
+      widest, ownSpare = dueOn(rec, own)
+      if ownSpare > spare then spare, scarcest = ownSpare, rec end
       if widest > start then start, slowest = widest, rec end
       for _, r in ipairs(own) do rates[#rates + 1] = r end
     end
   end
   if start - now > req.maxWait then return 0, start, 0, 0 end
 
+  -- Urgent calls could not get past a reservation that waits for room above the reserve.
+  local calls = leaseSize(start)
+  if spare - now > span then
+    giveTurn(scarcest, spare - span, calls)
+    return 0, spare - span, 0, 0
+  end
+
   -- A reservation for later than the widest quota is free would shut the other
   -- routes out until then. The member gets a turn instead, and comes back for it
   -- early by the widest quota's backlog.
-  local calls = leaseSize(rates, start)
-  local turn = slowest and slowest.turns[member]
-  if start - widest > (turn and SPAN or 0) then
+  local hasTurn = slowest and slowest.turns[turnName]
+  if start - widest > (hasTurn and span or 0) then
     local at = now + start - widest
-    if turn or size(slowest.turns) < MAX_MEMBERS then
-      slowest.turns[member] = {since = turn and turn.since or now, at = at, calls = calls}
-    end
+    giveTurn(slowest, at, calls)
     return 0, at, 0, 0
   end
   return calls, start, reserve(rates, start, calls)
 end
 
 local calls, start, gap, valid, paused = decide()
-local reply = {calls, ceil(start - now), ceil(gap * 1000), floor(valid), paused and 1 or 0, now}
 -- A member that cannot wait so long is not expected back.
 local expected = (paused or start - now <= req.maxWait) and start or now
+local members, paces, holds = {}, {}, {}
 for i, rec in ipairs(recs) do
-  reply[#reply + 1] = memberCount(rec, now)
+  members[i] = memberCount(rec, now)
   if not same[i] or expected > now then save(KEYS[i], rec, member, expected, now) end
+
+  local learned = learn(KEYS[#recs + i], values[#recs + i], req.quotas[i], now)
+  paces[i] = learned.pace or 0
+  for scope, ends in pairs(learned.holds) do holds[scope] = max(holds[scope] or 0, ends - now) end
 end
-return reply
+
+-- cjson keeps 14 digits of a number, which is too few for a time.
+for scope, left in pairs(holds) do holds[scope] = digits(left) end
+return cjson.encode({
+  calls = digits(calls), now = digits(now), wait = digits(ceil(start - now)), gap = digits(ceil(gap * 1000)),
+  valid = digits(floor(valid)), paused = paused, members = members, paces = paces, holds = next(holds) and holds,
+})

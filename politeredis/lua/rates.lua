@@ -3,11 +3,11 @@
 -- A rate has a kind, n, per and cap (the most that can go at once), and an account
 -- that depends on its kind. Each kind has:
 --
---   used(r, at)            how much of cap is spent or reserved
---   due(r, now, ahead, n)  when n may go, once ahead has
+--   used(r, at)                  how much of cap is spent or reserved
+--   due(r, now, ahead, n, keep)  when n may go and leave keep, once ahead has
 --   spend(r, at, n)
---   refund(r, now, at, n)  gives back n of what was spent at at
---   rested(r)              when the account will be empty
+--   refund(r, now, at, n)        gives back n of what was spent at at
+--   rested(r)                    when the account will be empty
 
 local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
 
@@ -22,8 +22,8 @@ local function step(r) return r.per / r.n end
 function bucket.used(r, at) return ceil(max(0, r.full - at) / step(r)) end
 
 -- A cost above cap goes when the bucket is full, and is paid off afterwards.
-function bucket.due(r, now, ahead, n)
-  return max(r.full, now) + (ahead + min(n, r.cap) - r.cap) * step(r)
+function bucket.due(r, now, ahead, n, keep)
+  return max(r.full, now) + (ahead + min(n, r.cap) + keep - r.cap) * step(r)
 end
 
 function bucket.spend(r, at, n) r.full = min(max(r.full, at) + n * step(r), at + FOREVER) end
@@ -43,9 +43,10 @@ end
 
 function fixed.used(r, at) return select(2, window(r, at)) end
 
-function fixed.due(r, now, ahead, n)
+function fixed.due(r, now, ahead, n, keep)
   local ends, count = window(r, now)
-  local whole = floor((min(count, r.n) + ahead + min(n, r.n) - 1) / r.n)
+  local most = r.n - keep
+  local whole = floor((min(count, most) + ahead + min(n, most) - 1) / most)
   return ends + (whole - 1) * r.per
 end
 
@@ -75,10 +76,11 @@ function sliding.used(r, at)
   return used
 end
 
-function sliding.due(r, now, ahead, n)
-  local need = ahead + min(n, r.n)
-  local whole = floor((need - 1) / r.n)
-  local room = r.n - (need - whole * r.n)
+function sliding.due(r, now, ahead, n, keep)
+  local most = r.n - keep
+  local need = ahead + min(n, most)
+  local whole = floor((need - 1) / most)
+  local room = most - (need - whole * most)
   for i = #r.times, 1, -1 do
     room = room - r.amounts[i]
     if room < 0 then return max(now, r.times[i] + r.per) + whole * r.per end

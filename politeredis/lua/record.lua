@@ -2,11 +2,13 @@
 
 local LINGER = 10 * SECOND -- a silent member, or a rate that none states, counts this long
 local KEEP = 60 * SECOND   -- a record outlives all that is in it by this
-local SPAN = 25000         -- a lease covers this much of a rate
+local SPAN = 25000         -- a lease covers at least this much of a rate
 local GRAIN = 1.5 * SECOND -- resets this close are one, rounded differently
 local GUESS = SECOND       -- a window that is only expected is believed this long
-local TURN_GRACE = 100000  -- a member that is later than this for its turn loses it
+local TURN_GRACE = 100000  -- a member that is later than this and its span for its turn loses it
 local MAX_MEMBERS, MAX_RATES, MAX_WINDOWS = 1024, 32, 16
+
+local function digits(n) return string.format('%.0f', n) end
 
 local function size(t)
   local n = 0
@@ -39,7 +41,7 @@ local function age(rec, now)
     end
   end
   for member, turn in pairs(rec.turns) do
-    if now > turn.at + TURN_GRACE then rec.turns[member] = nil end
+    if now > turn.at + TURN_GRACE + (turn.span or 0) then rec.turns[member] = nil end
   end
   for id, r in pairs(rec.rates) do
     if r.kind == 'sliding' then sliding.trim(r, now) end
@@ -93,7 +95,7 @@ end
 
 -- recover makes up for a record that has lost what the member knew it to hold.
 -- The first member back is taken to be typical, and each later one corrects that.
-local function recover(rec, quota, now)
+local function recover(rec, quota, span, now)
   local spent = false
   for _, spec in ipairs(quota.rates) do spent = spent or spec.spent > 0 end
   if not spent and now - quota.stamp >= KEEP then return end -- it has merely expired
@@ -108,7 +110,7 @@ local function recover(rec, quota, now)
     if r.kind == 'bucket' then
       -- No member can tell how much of the burst is left, and each of the others
       -- may hold a lease.
-      local leases = r.unit == '' and max(SPAN, step(r)) or SPAN
+      local leases = r.unit == '' and max(span, step(r)) or span
       if first then r.full = max(r.full, drained(r, now) + (members - 1) * leases) end
     elseif first then
       local short = spec.spent * members - kind.used(r, now)
@@ -124,6 +126,7 @@ end
 -- settle applies a correction. With counted, the member's own count of its
 -- windows has been taken, which includes it.
 local function settle(rec, s, now, counted)
+  local charged = s.booking ~= 0 and s.booking or now - s.age
   for _, r in pairs(rec.rates) do
     local isBucket = r.kind == 'bucket'
     if r.unit ~= s.unit or counted and not isBucket then
@@ -131,12 +134,12 @@ local function settle(rec, s, now, counted)
     elseif s.n > 0 then
       chargeLate(r, now, s.age, s.n)
     elseif not (isBucket and (s.unsent or counted)) then
-      kinds[r.kind].refund(r, now, now - s.age, -s.n)
+      kinds[r.kind].refund(r, now, charged, -s.n)
     end
   end
   -- What was spent beyond a lease shows in the server's next count.
   for _, w in pairs(rec.windows) do
-    if w.unit == s.unit and s.n < 0 and now - s.age >= w.opened then w.left = min(w.left - s.n, w.lowest) end
+    if w.unit == s.unit and s.n < 0 and charged >= w.opened then w.left = min(w.left - s.n, w.lowest) end
   end
 end
 
@@ -175,7 +178,7 @@ local function hear(rec, quota, req, now, isNew)
   local forgotten = quota.stamp > 0 and (isNew or quota.stamp < rec.born)
   adopt(rec, quota, member, now)
   if not rec.members[member] then
-    if forgotten then recover(rec, quota, now) end
+    if forgotten then recover(rec, quota, req.span, now) end
     if rec.size < MAX_MEMBERS then rec.members[member], rec.size = now, rec.size + 1 end
   end
 
@@ -228,5 +231,5 @@ local function save(key, rec, member, expected, now)
   for _, w in pairs(rec.windows) do last = max(last, w.reset) end
   rec.at, rec.size = now, nil
   local ttl = min(last - now, FOREVER) + KEEP
-  redis.call('SET', key, cmsgpack.pack(rec), 'PX', string.format('%.0f', ttl / 1000))
+  redis.call('SET', key, cmsgpack.pack(rec), 'PX', digits(ttl / 1000))
 end

@@ -1,0 +1,22 @@
+module github.com/polite/polite/examples/proxy
+
+go 1.26.0
+
+replace (
+	github.com/polite/polite => ../../
+	github.com/polite/polite/politeconfig => ../../politeconfig
+)
+
+require (
+	github.com/polite/polite v0.0.0-20261226074153-a374d3be173a
+	github.com/polite/polite/politeconfig v0.0.0
+	github.com/stretchr/testify v1.12.1
+)
+
+require (
+	github.com/cenkalti/backoff/v4 v4.3.0 // indirect
+	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
+	github.com/hashicorp/go-retryablehttp v0.7.8 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	golang.org/x/time v0.16.0 // indirect
+)

@@ -1,5 +1,5 @@
-// Bulk runs one job against a local rate-limited API, first with a plain client
-// and then with polite:
+// Bulk runs one job against a local rate-limited API, first with plain retry
+// (go-retryablehttp as it comes) and then with polite:
 //
 //	go run ./examples/bulk
 //
@@ -23,6 +23,8 @@ import (
 	"os/signal"
 	"strings"
 	"sync/atomic"
+
+	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/polite/polite"
 	"github.com/polite/polite/politetest"
@@ -90,10 +92,12 @@ func compare(ctx context.Context, j job, out *log.Logger) error {
 	}
 
 	out.Printf("%d calls from %d goroutines to a local API that allows %d a second.", j.calls, j.workers, perSecond)
-	out.Print("Neither client is told the limit.")
-	plain := local("plain", &http.Client{})
-	paced := local("polite", &http.Client{Transport: new(polite.Transport)}) // the only change
-	summarize(out, plain, paced)
+	out.Print("Neither client is told the limit; retry is go-retryablehttp, which obeys Retry-After.")
+	retrying := retryablehttp.NewClient()
+	retrying.Logger = nil
+	retried := local("retry", retrying.StandardClient())
+	paced := local("polite", &http.Client{Transport: new(polite.Transport)})
+	summarize(out, retried, paced)
 	return paced.err
 }
 

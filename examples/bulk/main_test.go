@@ -23,10 +23,10 @@ func output(ctx context.Context, j job) (string, error) {
 	return out.String(), err
 }
 
-func TestPoliteCompletesWhatPlainLoses(t *testing.T) {
+func TestPoliteIsSparedTheRefusalsThatRetryDraws(t *testing.T) {
 	out, err := output(t.Context(), job{calls: 30, workers: 8})
 	require.NoError(t, err)
-	assert.Regexp(t, `\nplain +20/30 +10 `, out)
+	assert.Regexp(t, `\nretry +30/30 +[1-9]\d* `, out)
 	assert.Regexp(t, `\npolite +30/30 +0 `, out)
 }
 
@@ -38,7 +38,7 @@ func TestUsersServerGetsOnlyThePoliteJob(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, 5, api.Counts().Executed)
 	assert.Contains(t, out, fmt.Sprintf("5 of 5 completed, %d refusals", api.Counts().Refused))
-	assert.NotContains(t, out, "plain")
+	assert.NotContains(t, out, "retry")
 }
 
 func TestFailuresAreReportedWithoutTheURL(t *testing.T) {

@@ -30,6 +30,8 @@ func TestCost(t *testing.T) {
 	}
 	us, them := medians(t, idleHost)
 	table.Add("Memory for an idle host", fmt.Sprintf("%.0f B", us.Extra["B/host"]), fmt.Sprintf("%.0f B", them.Extra["B/host"]), "")
+	with, without := loopback(t)
+	table.Add("Over loopback sockets, beside bare net/http", fmt.Sprintf("%.0f calls/s", with), fmt.Sprintf("%.0f calls/s, bare", without), report.Percent(with/without, 0)+" of the speed")
 	report.Publish(t, true, "cost", table.String())
 }
 
@@ -52,4 +54,16 @@ func medians(t *testing.T, run func(*testing.B, client)) (us, them testing.Bench
 		slices.SortFunc(r, func(a, b testing.BenchmarkResult) int { return cmp.Compare(a.NsPerOp(), b.NsPerOp()) })
 	}
 	return results[0][runs/2], results[1][runs/2]
+}
+
+// loopback returns the mean calls a second with and without polite.
+func loopback(t *testing.T) (with, without float64) {
+	const runs = 15
+	for range runs {
+		result := testing.Benchmark(BenchmarkLoopback)
+		require.NotZero(t, result.N, "the benchmark failed; -bench Loopback shows why")
+		with += result.Extra["polite-calls/s"] / runs
+		without += result.Extra["bare-calls/s"] / runs
+	}
+	return with, without
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/sched"
 )
 
@@ -156,7 +157,7 @@ func (o *outcome) reason() Reason {
 	switch {
 	case o.holds():
 		return reasonRefusal
-	case o.class == busy:
+	case o.Class == classify.Busy:
 		return reasonKeyInUse
 	}
 	return reasonFault

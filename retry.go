@@ -12,6 +12,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"github.com/hashicorp/go-retryablehttp"
 
+	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/replay"
@@ -41,19 +42,32 @@ func (r *retries) nextDelay() time.Duration {
 	return r.schedule.NextBackOff()
 }
 
-// wantsRetry reports whether another attempt could end better.
+// decide settles whether another attempt could end better. It comes before the
+// queue is told, since a refusal that is not worth repeating must not hold it.
+func (c *call) decide(advice dialect.Advice) {
+	o := &c.outcome
+	switch {
+	case c.policy.CheckRetry != nil:
+		o.again = c.userWantsRetry()
+	case advice == dialect.DontRetry && c.resp.StatusCode >= http.StatusBadRequest:
+		o.again = false
+	default:
+		o.again = o.Class != classify.Answered && o.Class != classify.Failed && o.Class != classify.Incurable
+	}
+	switch {
+	case o.again && o.Class == classify.Incurable:
+		o.Class = classify.Refused
+	case !o.again && o.holds() && c.ctx.Err() == nil: // a hook may decline only because the caller has left
+		o.Class = classify.Incurable
+	}
+}
+
+// wantsRetry is the decision, given what the queue has said since. What only
+// looks like a refusal is final once the wait that it named has failed to cure it.
 func (c *call) wantsRetry() bool {
 	o := &c.outcome
-	if c.resp != nil && c.resp.StatusCode == http.StatusSwitchingProtocols {
-		return false
-	}
-	if c.policy.CheckRetry != nil {
-		return c.userWantsRetry()
-	}
-	if o.signals.Advice == dialect.DontRetry && c.resp.StatusCode >= http.StatusBadRequest {
-		return false
-	}
-	return o.class != answered && o.class != failed
+	waitFailed := c.refusals > 0 && (o.Class == classify.Doubtful || o.Tentative && c.advice.Probe)
+	return o.again && (!waitFailed || c.policy.CheckRetry != nil)
 }
 
 func (c *call) userWantsRetry() (retry bool) {
@@ -71,17 +85,18 @@ func (c *call) userWantsRetry() (retry bool) {
 // The response is drained last, so that one handed back is still intact.
 func (c *call) prepareRetry() (obstacle Reason) {
 	o := &c.outcome
-	isFault := !o.holds() && o.class != busy && !o.declined && !c.advice.Held
+	turnedAway := o.holds() || o.Class == classify.Doubtful
+	isFault := !turnedAway && o.Class != classify.Busy && !o.declined && !c.advice.Held
 	if isFault {
 		c.faults++
 	}
-	if o.holds() {
+	if turnedAway {
 		c.refusals++
 	}
 	if isFault && c.faults == 1 {
 		c.schedule = nil // earlier refusals say nothing of how long a fault lasts
 	}
-	c.notBefore = o.at.Add(max(c.nextDelay(), sched.WithJitter(o.signals.Wait)))
+	c.notBefore = o.at.Add(max(c.nextDelay(), sched.WithJitter(o.Wait)))
 	if c.advice.Held {
 		c.notBefore = o.at // the queue's hold is the call's backoff
 	}
@@ -93,7 +108,7 @@ func (c *call) prepareRetry() (obstacle Reason) {
 		return reasonAttempts
 	case !c.safeToRepeat():
 		return reasonUnsafe
-	case c.advice.TooLong, o.signals.Wait > c.policy.MaxPause:
+	case c.advice.TooLong, o.Wait > c.policy.MaxPause:
 		return reasonMaxPause
 	case !c.advice.Latest.IsZero() && !resumeAt.Before(c.advice.Latest):
 		return reasonDeadline
@@ -125,21 +140,17 @@ func (c *call) backOff() error {
 	}
 }
 
-// transient reports whether an error from the base might not happen again.
-func (c *call) transient(err error) bool {
-	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
-		return false
-	}
-	if _, notTLS := errors.AsType[tls.RecordHeaderError](err); notTLS {
-		return false
-	}
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return false
-	}
-	if errors.Is(err, context.Canceled) {
-		return false
+// classOfError tells whether an error from the base might not happen again.
+func classOfError(ctx context.Context, err error) classify.Class {
+	dns, isDNS := errors.AsType[*net.DNSError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if isDNS && dns.IsNotFound || notTLS || untrusted || errors.Is(err, context.Canceled) {
+		return classify.Failed
 	}
 	// The policy knows permanent errors only as a Client returns them.
-	retry, _ := retryablehttp.DefaultRetryPolicy(c.ctx, nil, &url.Error{Err: err})
-	return retry
+	if retry, _ := retryablehttp.DefaultRetryPolicy(ctx, nil, &url.Error{Err: err}); !retry {
+		return classify.Failed
+	}
+	return classify.Fault
 }

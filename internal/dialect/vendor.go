@@ -1,9 +1,6 @@
 package dialect
 
-import (
-	"bytes"
-	"strings"
-)
+import "strings"
 
 // Resource returns the part of a URL path that splits a Discord-style bucket:
 // the top-level channel, guild or webhook, as in "channels/41". It returns ""
@@ -26,21 +23,4 @@ func Resource(path string) string {
 		path = rest
 	}
 	return ""
-}
-
-// maxBody is how much of a body SecondaryLimit looks at.
-const maxBody = 4096
-
-// SecondaryLimit reports whether the start of a 403 or 429 body tells of
-// GitHub's secondary limit, which may come with no header to show it.
-func SecondaryLimit(body []byte) bool {
-	text := bytes.ToLower(body[:min(len(body), maxBody)])
-	// The message and the documentation's address, under the present name
-	// and the one that older Enterprise servers use.
-	for _, sign := range []string{"secondary rate limit", "secondary-rate-limits", "abuse detection mechanism", "abuse-rate-limits"} {
-		if bytes.Contains(text, []byte(sign)) {
-			return true
-		}
-	}
-	return false
 }

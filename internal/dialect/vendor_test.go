@@ -1,7 +1,6 @@
 package dialect
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -22,20 +21,5 @@ func TestResource(t *testing.T) {
 		"":                                     "",
 	} {
 		assert.Equal(t, want, Resource(path), path)
-	}
-}
-
-func TestSecondaryLimit(t *testing.T) {
-	for body, want := range map[string]bool{
-		`{"message":"You have exceeded a Secondary Rate Limit."}`:      true,
-		`{"documentation_url":"/rest#about-secondary-rate-limits"}`:    true,
-		`{"message":"You have triggered an abuse detection mechanism"`: true,
-		`{"documentation_url":"/v3/#abuse-rate-limits"}`:               true,
-		`{"message":"API rate limit exceeded for user"}`:               false,
-		`{"message":"Resource not accessible by integration"}`:         false,
-		strings.Repeat(" ", maxBody) + "secondary rate limit":          false,
-		"": false,
-	} {
-		assert.Equal(t, want, SecondaryLimit([]byte(body)), strings.TrimSpace(body))
 	}
 }

@@ -107,7 +107,7 @@ func TestHoldAfterAResponse(t *testing.T) {
 		"Retry-After on a 503":              {says(503, "Retry-After: 20"), 20 * sec},
 		"exhausted on a 403":                {says(403, spent+"20"), 20 * sec},
 		"exhausted on a 503":                {says(503, spent+"20"), 20 * sec},
-		"a refusal that is not retried":     {says(429, "Retry-After: 20", "X-Should-Retry: false"), 20 * sec},
+		"a refusal that is not retried":     {says(429, "Retry-After: 20", "X-Should-Retry: false"), 0},
 		"GitHub's secondary limit":          {says(403).with(`{"message": "You have exceeded a secondary rate limit."}`), time.Minute},
 		"a lack of permission":              {says(403).with(`{"message": "Must have admin rights."}`), 0},
 		"a vendor never seen":               {says(200, "X-Acme-Rate-Limit-Remaining: 0", "X-Acme-Rate-Limit-Reset: 20"), 20 * sec},

@@ -173,7 +173,8 @@ func (w *modelWorld) depart(c *modelCall, a *modelAttempt, reply modelReply, res
 	a.status = resp.StatusCode
 	w.logf("call %d gets %d %v", c.id, a.status, resp.Header)
 
-	unseen := c.PanicIn == modelInRefused && a.config.Classifier && c.uses+1 == c.PanicOn
+	asked := c.PanicIn == modelInRefused && a.config.Classifier || c.PanicIn == modelInCheckRetry && a.config.RetryAll
+	unseen := asked && c.uses+1 == c.PanicOn
 	if a.status == http.StatusOK || a.status == http.StatusInternalServerError || unseen {
 		return
 	}

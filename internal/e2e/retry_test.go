@@ -61,23 +61,27 @@ func TestServersWaitIsJitteredByAtMostATenth(t *testing.T) {
 }
 
 func TestAttemptsPerOutcome(t *testing.T) {
-	const final, fault, refusal = 1, 3, 10
+	const final, doubtful, fault, refusal = 1, 2, 3, 10
 	for want, replies := range map[int][]scripted{
 		final: {
-			says(200), says(304), says(400), says(401), says(403), says(404), says(409), says(501), says(505),
+			says(200), says(304), says(400), says(401), says(403), says(404), says(409), says(418), says(420), says(501), says(505),
 			says(200, "Retry-After: 1"), says(404, "Retry-After: 1"), says(200, "X-Should-Retry: true"),
 			says(403, "X-RateLimit-Remaining: 7").with("Resource not accessible by integration"),
 			says(429, "X-Should-Retry: false"), says(500, "X-Should-Retry: false"), says(503, "Stripe-Should-Retry: false"),
 			fails(&net.DNSError{IsNotFound: true}), fails(&tls.CertificateVerificationError{Err: io.EOF}),
 			fails(tls.RecordHeaderError{}), fails(errors.New(`unsupported protocol scheme "ftp"`)),
 		},
+		doubtful: {
+			says(403, "Retry-After: 1"), says(403, "RateLimit: limit=5, remaining=0, reset=1"), says(403, "Retry-After: 1").with("Forbidden"),
+		},
 		fault: {
-			says(500), says(502), says(503), says(504), says(529), says(500, "Retry-After: 1"),
+			says(408), says(425), says(500), says(502), says(503), says(504), says(500, "Retry-After: 1"),
 			says(400, "X-Should-Retry: true"), says(409, "Stripe-Should-Retry: true"),
 			fails(io.ErrUnexpectedEOF), fails(&net.DNSError{IsTimeout: true}),
 		},
 		refusal: {
-			says(429), says(403, "Retry-After: 1"), says(403, "RateLimit: limit=5, remaining=0, reset=1"),
+			says(429), says(529), says(418, "Retry-After: 1"), says(420, "Retry-After: 1"),
+			says(403, "Retry-After: 1").with("Too many requests"), says(403, "RateLimit: limit=5, remaining=0, reset=1").with("Rate limited"),
 			says(503, "Retry-After: 1"), says(503, "RateLimit: limit=5, remaining=0, reset=1"),
 		},
 	} {

@@ -4,9 +4,24 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"io"
 	"strconv"
 	"strings"
 )
+
+// firstValue returns the JSON value in r, or nil if it is malformed or more has
+// come after it.
+func firstValue(r io.Reader) []byte {
+	var value json.RawMessage
+	dec := json.NewDecoder(r)
+	if dec.Decode(&value) != nil {
+		return nil
+	}
+	if rest, _ := io.ReadAll(dec.Buffered()); len(bytes.TrimSpace(rest)) > 0 {
+		return nil
+	}
+	return value
+}
 
 // unmarshal fills in what fits v, and reports whether data is JSON at all.
 func unmarshal[T any](data []byte, v *T) bool {
@@ -90,12 +105,11 @@ func envelopes(body []byte) []envelope {
 }
 
 // readSuccess reads a 200, in which only GraphQL and Slack put refusals.
-func readSuccess(body []byte) Verdict {
+func (f *findings) readSuccess(body []byte) {
 	has := func(member string) bool { return bytes.Contains(body, []byte(member)) }
 	if !has(`"error`) && !has(`"throttleStatus"`) {
-		return Verdict{} // most successes are not worth parsing
+		return // most successes are not worth parsing
 	}
-	var f findings
 	f.readEach(envelopes(body), func(f *findings, e *envelope) {
 		f.readAnswer(&e.answer)
 		var code string
@@ -104,10 +118,7 @@ func readSuccess(body []byte) Verdict {
 			f.readWaits(e.waits)
 		}
 	})
-	return f.Verdict
 }
-
-func (f *findings) readJSON(body []byte) { f.readEach(envelopes(body), (*findings).readEnvelope) }
 
 // readEach reads the members of a batch. Unless all were turned away, some ran.
 func (f *findings) readEach(batch []envelope, read func(*findings, *envelope)) {

@@ -7,13 +7,17 @@
 package verdict
 
 import (
+	"bufio"
 	"bytes"
 	"compress/gzip"
 	"compress/zlib"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/polite/polite/internal/dialect"
 )
 
 // MaxBody is the longest body that is read, before and after decompression.
@@ -60,31 +64,52 @@ type Bucket struct {
 	FullIn    time.Duration
 }
 
-// Read interprets the body of resp, which it takes from r. One that is
-// malformed, cut short or longer than MaxBody says nothing.
-func Read(resp *http.Response, r io.Reader) Verdict {
-	body := decode(r, resp.Header.Get("Content-Encoding"))
-	if resp.StatusCode < http.StatusBadRequest {
-		return readSuccess(body)
+// Reading returns b, as reported at now, in the form that headers are read into.
+func (b Bucket) Reading(now time.Time) dialect.Reading {
+	return dialect.Reading{
+		Name: "throttleStatus", Unit: "points", Limit: b.Size, Remaining: b.Available,
+		Reset: now.Add(b.FullIn), Grain: time.Millisecond, Refills: true,
 	}
-	if len(body) == 0 {
+}
+
+// Read interprets the body of resp, which it takes from r. It waits for no more
+// than one document. One that is malformed, cut short or longer than MaxBody
+// gives no Kind.
+func Read(resp *http.Response, r io.Reader) Verdict {
+	body, err := open(r, first(resp.Header, "Content-Encoding"))
+	if err != nil {
 		return Verdict{}
 	}
+	opening, err := skipSpace(body)
+	if err != nil {
+		return Verdict{}
+	}
+	isJSON := opening == '{' || opening == '['
 	var f findings
-	switch body[0] {
-	case '{', '[':
-		f.readJSON(body)
-	case '<':
+	switch {
+	case resp.StatusCode < http.StatusBadRequest:
+		if isJSON {
+			f.readSuccess(firstValue(body))
+		}
+		return f.Verdict
+	case isJSON:
+		f.readEach(envelopes(firstValue(body)), (*findings).readEnvelope)
+	case resp.StatusCode == http.StatusForbidden:
+		// Failing a code, the words of a page or of plain text give the topic.
+		text, _ := io.ReadAll(io.LimitReader(body, maxProse)) // what has come is enough
+		f.readXML(bytes.NewReader(text))
+		if len(f.prose) == 0 {
+			f.prose = []string{string(text)}
+		}
+	case opening == '<':
 		f.readXML(body)
-	default:
-		f.prose = []string{string(body)}
 	}
 	return f.verdict(resp.StatusCode)
 }
 
-// decode returns the text in r, or nil if it cannot be had whole.
-func decode(r io.Reader, encoding string) []byte {
-	r = io.LimitReader(r, MaxBody+1)
+// open returns the first MaxBody bytes of r, decompressed.
+func open(r io.Reader, encoding string) (*bufio.Reader, error) {
+	r = io.LimitReader(r, MaxBody)
 	var err error
 	switch strings.ToLower(encoding) {
 	case "", "identity":
@@ -93,16 +118,23 @@ func decode(r io.Reader, encoding string) []byte {
 	case "deflate":
 		r, err = zlib.NewReader(r)
 	default:
-		return nil
+		err = errors.ErrUnsupported
 	}
-	if err != nil {
-		return nil
+	return bufio.NewReader(io.LimitReader(r, MaxBody)), err
+}
+
+// skipSpace returns the first byte after white space and any byte order mark,
+// and leaves it unread.
+func skipSpace(r *bufio.Reader) (byte, error) {
+	for {
+		c, err := r.ReadByte()
+		if err != nil {
+			return 0, err
+		}
+		if strings.IndexByte(" \t\r\n\ufeff", c) < 0 {
+			return c, r.UnreadByte()
+		}
 	}
-	body, err := io.ReadAll(io.LimitReader(r, MaxBody+1))
-	if err != nil || len(body) > MaxBody {
-		return nil
-	}
-	return bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
 }
 
 // findings is what has been gathered from a body so far.

@@ -1,7 +1,6 @@
 package verdict
 
 import (
-	"bytes"
 	"encoding/xml"
 	"io"
 	"strings"
@@ -17,8 +16,8 @@ type xmlError struct {
 	Errors []xmlCause `xml:"Errors>Error"`
 }
 
-func (f *findings) readXML(body []byte) {
-	dec := xml.NewDecoder(bytes.NewReader(body))
+func (f *findings) readXML(body io.Reader) {
+	dec := xml.NewDecoder(body)
 	// Codes are ASCII, whatever the declaration says.
 	dec.CharsetReader = func(_ string, r io.Reader) (io.Reader, error) { return r, nil }
 	var root xmlError
@@ -32,9 +31,6 @@ func (f *findings) readXML(body []byte) {
 		case "Response":
 			causes = root.Errors
 		}
-	}
-	if len(causes) == 0 {
-		f.prose = []string{string(body)} // a page, most likely
 	}
 	for _, c := range causes {
 		code, message := strings.TrimSpace(c.Code), strings.TrimSpace(c.Message)

@@ -1,0 +1,198 @@
+// Package classify decides what a response means for its call, from its status,
+// what its headers signal and what its body says.
+package classify
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/verdict"
+)
+
+// A Class is what a response or an error means for the call.
+type Class int8
+
+// The values of Class.
+const (
+	Answered    Class = iota // final, whatever the status
+	Refused                  // "not now", and the work was not done
+	Unavailable              // paced like a refusal, but the work may have been done
+	Doubtful                 // not done, and worth one more try, but no cause to hold others
+	Incurable                // not done, and no wait would help
+	Early                    // not done, for a reason that concerns this attempt alone
+	Fault                    // a passing failure; the work may have been done
+	Failed                   // an error that would only happen again
+	Busy                     // an earlier attempt is still being executed
+)
+
+// Holds reports whether other calls should wait as well.
+func (c Class) Holds() bool { return c == Refused || c == Unavailable }
+
+// NotDone reports whether the server surely did none of the work.
+func (c Class) NotDone() bool { return c == Refused || c == Doubtful || c == Incurable || c == Early }
+
+// A Meaning is the class of a response, and what goes with it.
+type Meaning struct {
+	Class     Class
+	Wait      time.Duration // before the next attempt; 0 if the server names none
+	WaitGrain time.Duration // the resolution of Wait
+	Shed      bool          // the refusal has nothing to do with our pace
+	Tentative bool          // it is taken for a refusal only until a wait fails to cure it
+	Denied    bool          // it is about permission, so its quota is no cause to hold others
+}
+
+// Circumstances are what counts besides the response.
+type Circumstances struct {
+	Now       time.Time
+	MaxPause  time.Duration
+	Refusals  int  // that the call has had
+	Confirmed bool // the user's hook says that this is a refusal
+	Declared  bool // the user lists the status as a refusal
+	Unmetered bool // nothing else will wait for a spent quota to reset
+	EarlyData bool // the request is marked as one that may be a replay
+}
+
+const (
+	// secondaryWait is what GitHub asks for when it refuses and names no wait.
+	// It doubles with each refusal, up to secondaryDoublings times.
+	secondaryWait      = time.Minute
+	secondaryDoublings = 2
+)
+
+// Response returns the meaning of resp, whose headers gave s and whose body gave v.
+func Response(resp *http.Response, s *dialect.Signals, v verdict.Verdict, c Circumstances) Meaning {
+	v.Kind = max(v.Kind, verdict.OfHeader(resp))
+	if resp.StatusCode < http.StatusBadRequest && v.Kind == verdict.None && !c.Confirmed {
+		return Meaning{}
+	}
+	e := evidence{Circumstances: c, status: resp.StatusCode, body: v, hints: hintsOf(resp.Header, s, c.Now)}
+	m := e.byBody()
+	m.Wait, m.WaitGrain = e.wait(m.Class)
+	return m
+}
+
+type evidence struct {
+	Circumstances
+	hints
+	status int
+	body   verdict.Verdict
+}
+
+func (e *evidence) byBody() Meaning {
+	switch kind := e.body.Kind; {
+	case e.Confirmed:
+		return Meaning{Class: Refused}
+	case kind == verdict.Served:
+		return Meaning{Class: Answered}
+	case kind == verdict.Incurable:
+		return Meaning{Class: Incurable}
+	case kind == verdict.Spent, e.spentForLong && e.status == http.StatusTooManyRequests:
+		return Meaning{Class: e.ofLongQuota()}
+	case kind == verdict.Overloaded, e.status == verdict.StatusOverloaded:
+		return Meaning{Class: Refused, Shed: true}
+	case kind == verdict.Throttled, e.Declared:
+		return Meaning{Class: Refused}
+	case kind == verdict.Interrupted:
+		return Meaning{Class: Unavailable}
+	}
+	return e.byStatus()
+}
+
+// ofLongQuota classifies a refusal by a quota of a day or more.
+func (e *evidence) ofLongQuota() Class {
+	near := func(wait time.Duration) bool { return 0 < wait && wait <= e.MaxPause }
+	switch {
+	case near(e.asked), e.asked == 0 && near(e.untilReset):
+		return Refused
+	case near(e.body.Wait):
+		return Doubtful // Google names the next minute even when the day is spent
+	}
+	return Incurable
+}
+
+func (e *evidence) byStatus() Meaning {
+	switch e.status {
+	case http.StatusTooManyRequests:
+		return Meaning{Class: Refused}
+	case http.StatusForbidden:
+		return e.ofForbidden()
+	case http.StatusTeapot, verdict.StatusEnhanceYourCalm:
+		if e.asked > 0 && !e.routine || e.spent || e.body.Wait > 0 {
+			return Meaning{Class: Refused}
+		}
+	case http.StatusServiceUnavailable:
+		if e.hinted() {
+			return Meaning{Class: Unavailable}
+		}
+	case http.StatusTooEarly:
+		// By RFC 8470, whoever sent it as early data must be the one to repeat it.
+		if !e.EarlyData {
+			return Meaning{Class: Early}
+		}
+	}
+	if transient(e.status) || e.retryAdvised {
+		return Meaning{Class: Fault}
+	}
+	return Meaning{Class: Answered}
+}
+
+// ofForbidden tells a limit from a lack of permission. Headers alone cannot: some
+// servers put a wait, or a remainder of 0, on any error.
+func (e *evidence) ofForbidden() Meaning {
+	topic := e.body.Topic
+	switch {
+	case !e.hinted() && e.body.Wait == 0:
+		if e.retryAdvised {
+			return Meaning{Class: Fault}
+		}
+		return Meaning{Class: Answered}
+	case topic == verdict.Limits:
+		return Meaning{Class: Refused, Tentative: e.routine}
+	case topic == verdict.Access, e.routine:
+		return Meaning{Class: Answered, Denied: true}
+	case topic == verdict.Silent:
+		return Meaning{Class: Refused, Tentative: !e.gitHub}
+	}
+	return Meaning{Class: Doubtful}
+}
+
+// transient reports whether a status tells of a failure that may pass. That takes
+// in 408, which servers also send when their own work has timed out.
+func transient(status int) bool {
+	switch status {
+	case http.StatusRequestTimeout:
+		return true
+	case http.StatusNotImplemented, http.StatusHTTPVersionNotSupported, http.StatusVariantAlsoNegotiates,
+		http.StatusLoopDetected, http.StatusNotExtended, http.StatusNetworkAuthenticationRequired:
+		return false
+	}
+	return status >= http.StatusInternalServerError && status <= 599
+}
+
+// wait picks the best of the waits that are named, and returns its resolution too.
+func (e *evidence) wait(class Class) (wait, grain time.Duration) {
+	turnedAway := class.Holds() || class == Doubtful
+	switch {
+	case e.asked > 0 && (turnedAway || !e.routine):
+		return e.asked, e.grain
+	case e.body.Wait > 0:
+		return e.body.Wait, grainOf(e.body.Wait)
+	case !turnedAway:
+		return 0, 0
+	case e.spent && (e.Unmetered || class == Doubtful):
+		return e.untilReset, 0
+	case e.hinted():
+		return 0, 0
+	case e.body.Secondary, e.gitHub && class == Refused:
+		return secondaryWait << min(e.Refusals, secondaryDoublings), 0
+	}
+	return e.bareReset, grainOf(e.bareReset)
+}
+
+func grainOf(wait time.Duration) time.Duration {
+	if wait > 0 && wait%time.Second == 0 {
+		return time.Second
+	}
+	return time.Millisecond
+}

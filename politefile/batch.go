@@ -100,6 +100,13 @@ func lockFile(path string) (*flock.Flock, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
+	// The system keeps no line, so a busy process could take the lock back before
+	// one that waits had woken. That one holds a second lock, which bars the way.
+	next := flock.New(path + ".next")
+	if err := next.Lock(); err != nil {
+		return nil, fmt.Errorf("locking %s: %w", path, err)
+	}
+	defer next.Unlock() //nolint:errcheck // it guards no data
 	lock := flock.New(path + ".lock")
 	if err := lock.Lock(); err != nil {
 		return nil, fmt.Errorf("locking %s: %w", path, err)

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/gofrs/flock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -129,6 +130,33 @@ func newRigWhileLocked(t *testing.T, path string) *storetest.Rig {
 	store, err := New(path)
 	require.NoError(t, err)
 	return &storetest.Rig{T: t, Subject: storetest.Subject{Store: store}}
+}
+
+func TestLockIsNotTakenBackFromOneWhoWaits(t *testing.T) {
+	path := tempPath(t)
+	for range 20 {
+		lock, err := lockFile(path)
+		require.NoError(t, err)
+		var served atomic.Bool
+		go func() {
+			lock, err := lockFile(path)
+			served.Store(true)
+			if assert.NoError(t, err) {
+				assert.NoError(t, lock.Unlock())
+			}
+		}()
+		require.Eventually(t, func() bool {
+			next := flock.New(path + ".next")
+			free, err := next.TryLock()
+			return err == nil && next.Unlock() == nil && !free
+		}, 10*sec, ms)
+
+		require.NoError(t, lock.Unlock())
+		lock, err = lockFile(path)
+		require.NoError(t, err)
+		assert.True(t, served.Load())
+		require.NoError(t, lock.Unlock())
+	}
 }
 
 func TestBurstSharesItsSyncs(t *testing.T) {

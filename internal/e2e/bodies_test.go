@@ -255,3 +255,12 @@ func TestGzipThatTheCallerAskedFor(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, googleDailyBody, string(body))
 }
+
+func TestCallsThatNoWaitCuresDoNotQueueBehindEachOther(t *testing.T) {
+	underPolicy(t, polite.Policy{}, func(r *rig) {
+		r.always("a", says(429).with(outOfCreditBody).after(100*msec))
+		r.queueMany(100, "POST a")
+		assert.Len(r, r.times("a"), 100)
+		assert.Less(r, r.now(), sec)
+	})
+}

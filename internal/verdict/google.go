@@ -6,10 +6,10 @@ import (
 )
 
 // readReasons reads the list of errors in Google's older format.
-func (f *findings) readReasons(list []cause) {
-	for i := range list {
-		f.note(reasonKind(list[i].Reason, list[i].Message))
-		f.readRemarks(&list[i])
+func (f *findings) readReasons(errs []cause) {
+	for i := range errs {
+		f.note(reasonKind(errs[i].Reason, errs[i].Message))
+		f.readRemarks(&errs[i])
 	}
 }
 
@@ -56,11 +56,11 @@ func (f *findings) readDetails(member json.RawMessage) {
 	if unmarshal(member, &single) {
 		f.note(codeKind(string(single.SnakeCode)))
 	}
-	var details []detail
+	var details list[detail]
 	if !unmarshal(member, &details) {
 		return
 	}
-	for _, d := range details {
+	for _, d := range details.items {
 		switch d.Type[strings.LastIndexByte(d.Type, '/')+1:] {
 		case "google.rpc.RetryInfo":
 			f.noteWait(scalar(strings.TrimSuffix(string(d.RetryDelay), "s")).number())

@@ -4,13 +4,15 @@ import "encoding/json"
 
 // An answer holds the members of a GraphQL response.
 type answer struct {
-	Data   json.RawMessage
-	Errors []struct {
-		cause
-		Path       []scalar
-		Extensions cause
-	}
+	Data       json.RawMessage
+	Errors     list[answerError]
 	Extensions struct{ Cost cost }
+}
+
+type answerError struct {
+	cause
+	Path       []scalar
+	Extensions cause
 }
 
 // cost is Shopify's account of a query's price and of the bucket it draws on.
@@ -23,10 +25,10 @@ type cost struct {
 func (f *findings) readAnswer(a *answer) {
 	// Execution has begun once there is a data member, even a null one: a field
 	// that fails can erase the results of those before it.
-	begun := a.Data != nil
+	begun := a.Data != nil || a.Errors.cut
 	var found findings
-	for i := range a.Errors {
-		e := &a.Errors[i]
+	for i := range a.Errors.items {
+		e := &a.Errors.items[i]
 		kind := max(codeKind(e.Type), codeKind(string(e.Extensions.Code)), codeKind(e.Extensions.Type))
 		if kind == None {
 			// A bare code is not GraphQL's way, and may be about one item of many.
@@ -40,7 +42,7 @@ func (f *findings) readAnswer(a *answer) {
 	}
 	found.readCost(a.Extensions.Cost)
 	switch {
-	case len(a.Errors) > 0 && hasMembers(a.Data):
+	case len(a.Errors.items) > 0 && hasMembers(a.Data):
 		found.Kind = Served
 	case (begun || f.inField) && found.Kind != None && found.Kind <= Spent:
 		found.Kind = Interrupted

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -54,6 +55,30 @@ func (s scalar) number() float64 {
 	return value
 }
 
+// maxItems bounds a list, each of whose items takes hundreds of bytes in memory
+// and may take two in a body.
+const maxItems = 64
+
+// A list is the start of an array. Anything else leaves it empty.
+type list[T any] struct {
+	items []T
+	cut   bool // there were more
+}
+
+func (l *list[T]) UnmarshalJSON(data []byte) error {
+	dec := json.NewDecoder(bytes.NewReader(data))
+	if open, _ := dec.Token(); open != json.Delim('[') {
+		return nil
+	}
+	for dec.More() && len(l.items) < maxItems {
+		var item T
+		_ = dec.Decode(&item) // data is valid, so this is only a member that does not fit
+		l.items = append(l.items, item)
+	}
+	l.cut = dec.More()
+	return nil
+}
+
 // A cause holds the members that describe an error, at whatever level of a body.
 type cause struct {
 	Code      scalar
@@ -86,22 +111,14 @@ type envelope struct {
 
 // envelopes parses a body that is an object, or a list of them.
 func envelopes(body []byte) []envelope {
-	// A batch's size is otherwise bounded only by that of "{},".
-	const maxBatch = 64
-	parts := []json.RawMessage{body}
-	if bytes.HasPrefix(body, []byte("[")) {
-		parts = nil
-		if !unmarshal(body, &parts) || len(parts) > maxBatch {
-			return nil
-		}
+	if !bytes.HasPrefix(body, []byte("[")) {
+		body = slices.Concat([]byte("["), body, []byte("]"))
 	}
-	all := make([]envelope, len(parts))
-	for i, part := range parts {
-		if !unmarshal(part, &all[i]) {
-			return nil
-		}
+	var batch list[envelope]
+	if !unmarshal(body, &batch) || batch.cut {
+		return nil
 	}
-	return all
+	return batch.items
 }
 
 // readSuccess reads a 200, in which only GraphQL and Slack put refusals.
@@ -154,7 +171,7 @@ func (f *findings) readError(member json.RawMessage) {
 	}
 	var e struct {
 		cause
-		Errors  []cause
+		Errors  list[cause]
 		Details json.RawMessage
 	}
 	if !unmarshal(member, &e) {
@@ -163,7 +180,7 @@ func (f *findings) readError(member json.RawMessage) {
 	f.readCause(&e.cause)
 	f.note(codeKind(e.Type))
 	f.note(metaKind(e.Type, string(e.Code)))
-	f.readReasons(e.Errors)
+	f.readReasons(e.Errors.items)
 	f.readDetails(e.Details)
 }
 

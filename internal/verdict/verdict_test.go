@@ -78,6 +78,8 @@ var bodies = map[string]struct {
 	"GraphQL, another error": {200, `{"errors":[{"type":"NOT_FOUND","message":"RATE_LIMITED"}]}`, None, 0},
 	"GraphQL, a field's 429": {429, `{"data":null,"errors":[{"path":["notify"],"type":"RATE_LIMITED"}]}`, Interrupted, 0},
 	"a bare code on a 429":   {429, `{"data":null,"errors":[{"code":"RATE_LIMITED"}]}`, Throttled, 0},
+	"GraphQL, errors unread": {200, `{"errors":[` + strings.Repeat(`{"type":"RATE_LIMITED"},`, maxItems) + `{"path":["a"]}]}`, Interrupted, 0},
+	"GraphQL, a long batch":  {200, `[` + strings.Repeat(`{`+throttled+`},`, maxItems) + `{"data":{"pay":1}}]`, None, 0},
 	"one item of many":       {400, `{"created":[1],"errors":[{"code":"rate_limited"}]}`, Interrupted, 0},
 
 	"Slack":                  {200, `{"ok":false,"error":"ratelimited"}`, Throttled, 0},
@@ -182,6 +184,14 @@ func TestTopicOfA403(t *testing.T) {
 
 func TestBucket(t *testing.T) {
 	assert.Equal(t, Bucket{Size: 1000, Available: 50, FullIn: 19 * time.Second}, read(200, shopify(`"data":{"a":1}`, 150, 50)).Bucket)
+}
+
+func TestLongListCostsLittle(t *testing.T) {
+	items := `[` + strings.Repeat(`{},`, MaxBody/4) + `{}]`
+	for _, format := range []string{`%s`, `{"errors":%s}`, `{"error":{"errors":%s}}`, `{"error":{"details":%s}}`} {
+		body := fmt.Sprintf(format, items)
+		assert.Less(t, testing.AllocsPerRun(1, func() { read(400, body) }), 5000.0, format)
+	}
 }
 
 func TestEncodings(t *testing.T) {

@@ -85,7 +85,8 @@ func (c *call) isGraphQL() bool {
 	if graphql.Addressed(c.req) {
 		return true
 	}
-	if c.req.Method != http.MethodPost || !strings.HasPrefix(headerValue(c.req.Header, "Content-Type"), "application/json") {
+	smallPost := c.req.Method == http.MethodPost && c.req.ContentLength <= graphql.MaxBody
+	if !smallPost || !strings.HasPrefix(headerValue(c.req.Header, "Content-Type"), "application/json") {
 		return false
 	}
 	start, _ := c.body.Start(c.ctx, graphql.StartLength)

@@ -15,7 +15,9 @@ import (
 // Times are durations from the moment of the call, so clocks need not agree.
 type Store interface {
 	// Lease records what the request reports and reserves calls on all of its
-	// quotas, in one atomic step. It must be safe for concurrent use.
+	// quotas, in one atomic step. It must be safe for concurrent use, and is
+	// called by up to 256 goroutines of a Transport at once. The context has no
+	// deadline, but is canceled when the Transport gives up; see [Config.StoreTimeout].
 	Lease(context.Context, LeaseRequest) (Lease, error)
 }
 
@@ -137,8 +139,8 @@ type Lease struct {
 	// [SharedQuota].
 	Stamp int64
 
-	// Booking tells the store when these calls were charged. It means something
-	// to the store alone, which gets it back in a [Settlement].
+	// Booking tells the store, which gets it back in a [Settlement], when these
+	// calls were charged. It is greater for a later time, or else always zero.
 	Booking int64
 }
 
@@ -150,12 +152,23 @@ func askerOf(s Store) func(context.Context, fleet.Request) (fleet.Reply, error) 
 	}
 	return func(ctx context.Context, r fleet.Request) (fleet.Reply, error) {
 		l, err := s.Lease(ctx, leaseRequestOf(r))
-		return fleet.Reply{Calls: l.Calls, Wait: l.Wait, Gap: l.Gap, Valid: l.Valid, Paused: l.Paused, Members: l.Members, Stamp: l.Stamp}, err
+		return replyOf(l), err
 	}
 }
 
+func replyOf(l Lease) fleet.Reply {
+	r := fleet.Reply{
+		Calls: l.Calls, Wait: l.Wait, Gap: l.Gap, Valid: l.Valid, Paused: l.Paused,
+		Members: l.Members, Paces: l.Paces, Stamp: l.Stamp, Booking: l.Booking,
+	}
+	for _, h := range l.Holds {
+		r.Holds = append(r.Holds, fleet.Pause(h))
+	}
+	return r
+}
+
 func leaseRequestOf(r fleet.Request) LeaseRequest {
-	req := LeaseRequest{Member: r.Member, Calls: r.Calls, MaxWait: r.MaxWait}
+	req := LeaseRequest{Member: r.Member, Calls: r.Calls, MaxWait: r.MaxWait, Span: r.Span, Reserve: r.Reserve}
 	if r.Calls > 0 {
 		req.Cost = make(map[string]int, len(r.Cost))
 	}
@@ -166,16 +179,19 @@ func leaseRequestOf(r fleet.Request) LeaseRequest {
 		req.Quotas = append(req.Quotas, sharedQuotaOf(q))
 	}
 	for _, s := range r.Settled {
-		req.Settled = append(req.Settled, Settlement{Unit: s.Unit, N: clampInt(s.N), Age: s.Age, Unsent: s.Unsent})
+		req.Settled = append(req.Settled, Settlement{Unit: s.Unit, N: clampInt(s.N), Age: s.Age, Unsent: s.Unsent, Booking: s.Booking})
 	}
 	return req
 }
 
 func sharedQuotaOf(q fleet.Quota) SharedQuota {
-	shared := SharedQuota{Quota: QuotaID(q.ID), Pause: q.Pause, Stamp: q.Stamp, Members: q.Members}
+	shared := SharedQuota{Quota: QuotaID(q.ID), Pause: q.Pause, Pace: q.Pace, Stamp: q.Stamp, Members: q.Members}
 	for i, spent := range q.Spent {
 		shared.Rates = append(shared.Rates, rateOf(q.Rules[i]))
 		shared.Spent = append(shared.Spent, clampInt(spent))
+	}
+	for _, h := range q.Holds {
+		shared.Holds = append(shared.Holds, Hold(h))
 	}
 	for _, w := range q.Reported {
 		shared.Reported = append(shared.Reported, ReportedQuota{w.Name, w.Unit, clampInt(w.Limit), clampInt(w.Remaining), w.Reset})

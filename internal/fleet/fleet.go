@@ -26,78 +26,38 @@ type Settings struct {
 type Host struct {
 	Settings
 	outage
-	members int    // as last seen on any quota, for those that are new
-	epoch   uint32 // counts changes to the rates, which void every lease
+	members   int           // as last seen on any quota, for those that are new
+	epoch     uint32        // counts changes to the rates, which void every lease
+	roundTrip time.Duration // to the store
 }
 
 // An Account is one quota's dealings with the store.
 type Account struct {
-	lease   lease
-	asking  bool
-	want    int           // calls that the next lease could use
-	backlog time.Duration // the last lease's wait
+	// Calls that must leave a reserve have leases apart, so that they neither
+	// spend it nor keep the others from asking.
+	ordinary   leases
+	background *leases // nil until there is such a call
+
+	sent    int  // calls, ever
+	durable bool // what is leased and not used is lost for long
 
 	rules     []limit.Rule // as configured
+	version   uint32       // of the outage, as of the last Refresh
+	failed    bool         // the last exchange did
 	pause     time.Time    // the end of the latest hold that the store knows of
 	settled   []settlement // of the calls that take their leases here
 	reporting bool         // a report of settled is on its way
 	stamp     int64
 	members   int
+
+	pace      float64 // the learned pace that the store knows of
+	paceHeard bool    // the store has given one
 }
 
 // NewAccount returns the account of a quota with these configured rates.
-func NewAccount(rules []limit.Rule) *Account { return &Account{rules: rules} }
+func (h *Host) NewAccount(rules []limit.Rule) *Account {
+	return &Account{rules: rules, version: h.version}
+}
 
 // Members returns how many members draw on the quota, or 0 if that is unknown.
 func (a *Account) Members() int { return a.members }
-
-// A QuotaID mirrors polite.QuotaID.
-type QuotaID struct {
-	Host, Group, Partition, Route, Bucket, Scope string
-	Total                                        bool
-}
-
-// A Request mirrors polite.LeaseRequest.
-type Request struct {
-	Member  string
-	Quotas  []Quota
-	Calls   int
-	Cost    limit.Cost
-	MaxWait time.Duration
-	Settled []Settlement
-}
-
-// A Quota mirrors polite.SharedQuota.
-type Quota struct {
-	ID       QuotaID
-	Rules    []limit.Rule
-	Pause    time.Duration
-	Reported []Window
-	Stamp    int64
-	Members  int
-	Spent    []int64
-}
-
-// A Window mirrors polite.ReportedQuota.
-type Window struct {
-	Name, Unit       string
-	Limit, Remaining int64
-	Reset            time.Duration
-}
-
-// A Settlement mirrors polite.Settlement.
-type Settlement struct {
-	Unit   string
-	N      int64
-	Age    time.Duration
-	Unsent bool
-}
-
-// A Reply mirrors polite.Lease.
-type Reply struct {
-	Calls            int
-	Wait, Gap, Valid time.Duration
-	Paused           bool
-	Members          []int
-	Stamp            int64
-}

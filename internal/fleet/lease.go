@@ -10,32 +10,59 @@ import (
 )
 
 const (
-	// busyLease is the demand from which a lease may exceed the calls waiting.
-	// Below it a round trip for each call is cheap, and brings pauses sooner.
-	busyLease = 8
-
-	maxLease = 1 << 16
-
 	// maxBacklog bounds the calls that a learned pace lets go together after
 	// they have waited for a lease.
 	maxBacklog = time.Second
 
-	// minAskGap keeps a store that grants nothing from being asked in a loop.
-	minAskGap = time.Millisecond
+	// maxCatchUp is how much of a lease's schedule late calls may make up at once.
+	maxCatchUp = 25 * time.Millisecond
 )
 
-// A lease is the store's last answer, as far as it is unspent.
+// A Call is what the fleet needs to know of one.
+type Call struct {
+	Cost    limit.Cost
+	Reserve float64 // the share of each quota that it must leave
+	NoWait  bool
+}
+
+// A lease is an answer from the store, as far as it is unspent.
 type lease struct {
-	calls int        // left in it
-	used  int        // and spent
-	cost  limit.Cost // of each
-	gap   time.Duration
+	granted int
+	calls   int        // left in it
+	used    int        // and spent
+	cost    limit.Cost // of each
+	gap     time.Duration
 
 	first, next, expires time.Time // with no calls, next is when to ask again
+	begun                time.Time // when its first call went
 	booked               time.Time // first, erring early
+	booking              int64
 
 	denied bool   // next is later than the asking call could wait
+	last   bool   // the store would give none to follow it
 	epoch  uint32 // of the rates that it was asked under
+}
+
+// leases are those of one class of calls on an account.
+type leases struct {
+	current lease
+	ahead   lease // fetched while current ran
+	asking  bool
+
+	want    int           // calls that the next could use
+	backlog time.Duration // the last answer's wait
+
+	lastSent time.Time
+	lastCost limit.Cost
+	steady   int // calls in a row that came soon after the one before, and were like it
+}
+
+// leasesOf returns the leases that c's asks go to, or nil if there are none yet.
+func (a *Account) leasesOf(c Call) *leases {
+	if c.Reserve > 0 {
+		return a.background
+	}
+	return &a.ordinary
 }
 
 // slots returns how many of the lease's calls pay for one of this cost.
@@ -57,128 +84,154 @@ func (l *lease) slotsIn(unit string, cost limit.Cost) int64 {
 	return 0
 }
 
-// Covers reports whether a's lease has a call of this cost in it, now or later.
-func (h *Host) Covers(a *Account, cost limit.Cost, now time.Time) bool {
-	l := &a.lease
-	return l.epoch == h.epoch && l.calls > 0 && !now.After(l.expires) && l.slots(cost) <= int64(l.calls)
+// within returns the lease of ls that has a call of this cost in it, now or
+// later, or nil. ls may be nil.
+func (h *Host) within(ls *leases, cost limit.Cost, now time.Time) *lease {
+	if ls == nil {
+		return nil
+	}
+	for _, l := range [...]*lease{&ls.current, &ls.ahead} {
+		if l.epoch == h.epoch && l.calls > 0 && !now.After(l.expires) && l.slots(cost) <= int64(l.calls) {
+			return l
+		}
+	}
+	return nil
 }
 
-// Due returns the time before which the store is known to let no call of this
-// cost go.
-func (h *Host) Due(a *Account, cost limit.Cost, now time.Time) time.Time {
-	l := &a.lease
-	askLater := l.epoch == h.epoch && l.calls == 0 && (!l.denied || l.cost.Within(cost))
-	if askLater || h.Covers(a, cost, now) {
-		return l.next
+// find returns the lease on which c is to go, or nil. An urgent call may take a
+// background call's slot, which is earlier than any it could now get of an even pace.
+func (h *Host) find(a *Account, c Call, now time.Time) (*leases, *lease) {
+	own := a.leasesOf(c)
+	if l := h.within(own, c.Cost, now); l != nil || c.Reserve > 0 {
+		return own, l
+	}
+	if l := h.within(a.background, c.Cost, now); l != nil && (!c.NoWait || !l.next.After(now)) {
+		return a.background, l
+	}
+	return own, nil
+}
+
+// Covers reports whether a has a lease for c, now or later.
+func (h *Host) Covers(a *Account, c Call, now time.Time) bool {
+	_, l := h.find(a, c, now)
+	return l != nil
+}
+
+// Due returns the time before which the store is known not to let c go.
+func (h *Host) Due(a *Account, c Call, now time.Time) time.Time {
+	due, _ := h.due(a, c, now)
+	return due
+}
+
+// Next returns when c may go on a lease, or ask for one. A denial holds nobody,
+// since another call may be able to wait for longer.
+func (h *Host) Next(a *Account, c Call, now time.Time) time.Time {
+	if due, denied := h.due(a, c, now); !denied {
+		return due
 	}
 	return time.Time{}
 }
 
-// Next returns when a call of this cost may go on a's lease, or ask for another.
-// A denial holds nobody, since another call may be able to wait for longer.
-func (h *Host) Next(a *Account, cost limit.Cost, now time.Time) time.Time {
-	if a.lease.denied {
-		return time.Time{}
+func (h *Host) due(a *Account, c Call, now time.Time) (due time.Time, denied bool) {
+	ls, l := h.find(a, c, now)
+	if l != nil {
+		return l.next, false
 	}
-	return h.Due(a, cost, now)
+	if ls == nil {
+		return time.Time{}, false
+	}
+	last := &ls.current
+	if last.epoch != h.epoch || last.granted > 0 || last.denied && !last.cost.Within(c.Cost) {
+		return time.Time{}, false
+	}
+	return last.next, last.denied
 }
 
-// Pending reports whether a's calls must wait for an answer from the store.
-func (h *Host) Pending(a *Account) bool { return a.asking || h.checking && h.FailClosed }
+// Pending reports whether c must wait for the lease that has been asked for.
+func (h *Host) Pending(a *Account, c Call, now time.Time) bool {
+	ls, l := h.find(a, c, now)
+	return l == nil && ls != nil && ls.asking
+}
 
-// Backlog returns how long a's calls have to wait for the fleet's others.
-func (h *Host) Backlog(a *Account) time.Duration {
-	if h.down {
+// Asking reports whether any of a's calls may be Pending.
+func (a *Account) Asking() bool {
+	return a.ordinary.asking || a.background != nil && a.background.asking
+}
+
+// Backlog returns how long calls like c have to wait for the fleet's others.
+func (h *Host) Backlog(a *Account, c Call) time.Duration {
+	if ls := a.leasesOf(c); ls != nil && !h.down {
+		return min(ls.backlog, maxBacklog)
+	}
+	return 0
+}
+
+// Spend takes a call that is being sent out of its lease, and returns the booking
+// to give with a correction. One sent without a lease is noted, to be charged
+// once the store is back.
+func (h *Host) Spend(a *Account, c Call, now time.Time) (booking int64) {
+	a.sent++
+	ls, l := h.find(a, c, now)
+	if l == nil {
+		for _, amount := range withRequests(c.Cost) {
+			a.settle(Settlement{Unit: amount.Unit, N: amount.N}, now)
+		}
 		return 0
 	}
-	return min(a.backlog, maxBacklog)
-}
-
-// Spend takes a call that is being sent out of a's lease. One sent without a
-// lease is noted, to be charged once the store is back.
-func (h *Host) Spend(a *Account, cost limit.Cost, now time.Time) {
-	if !h.Covers(a, cost, now) {
-		for _, c := range withRequests(cost) {
-			a.settle(Settlement{Unit: c.Unit, N: c.N}, now)
-		}
-		return
+	if l == &ls.ahead {
+		h.moveOn(a, ls, now)
+		l = &ls.current
 	}
-	l := &a.lease
-	n := l.slots(cost)
-	for _, c := range l.cost {
-		a.settle(Settlement{Unit: c.Unit, N: cost.Of(c.Unit) - n*c.N}, l.booked)
+	ls.noteCall(c.Cost, h.span(), now)
+
+	n := l.slots(c.Cost)
+	for _, each := range l.cost {
+		a.settle(Settlement{Unit: each.Unit, N: c.Cost.Of(each.Unit) - n*each.N, Booking: l.booking}, l.booked)
+	}
+	if l.used == 0 {
+		l.begun = now
 	}
 	l.calls -= int(n)
 	l.used += int(n)
-	l.next = l.next.Add(time.Duration(n) * l.gap)
-	if l.calls == 0 {
-		l.next = time.Time{}
+	l.next = limit.Later(l.next, now.Add(-maxCatchUp)).Add(time.Duration(n) * l.gap)
+	return l.booking
+}
+
+// moveOn ends the current lease, and puts the one ahead in its place.
+func (h *Host) moveOn(a *Account, ls *leases, now time.Time) {
+	ls.want = h.nextWant(ls, now)
+	if ls.current.granted > 0 && ls.current.used == 0 {
+		ls.steady = 0
 	}
+	a.giveBack(&ls.current)
+	ls.current, ls.ahead = ls.ahead, lease{}
+}
+
+func (a *Account) giveBack(l *lease) {
+	for _, each := range l.cost {
+		a.settle(Settlement{Unit: each.Unit, N: -each.N * int64(l.calls), Unsent: true, Booking: l.booking}, l.booked)
+	}
+	l.calls = 0
+}
+
+// GiveBackLapsed notes for the store the calls of a's leases that can no longer
+// go, and reports whether there were any.
+func (a *Account) GiveBackLapsed(now time.Time) (found bool) {
+	for _, ls := range [...]*leases{&a.ordinary, a.background} {
+		if ls == nil {
+			continue
+		}
+		for _, l := range [...]*lease{&ls.current, &ls.ahead} {
+			if l.calls > 0 && now.After(l.expires) {
+				a.giveBack(l)
+				found = true
+			}
+		}
+	}
+	return found
 }
 
 // withRequests returns cost with its requests stated.
 func withRequests(cost limit.Cost) limit.Cost {
 	return cost.With(limit.Requests, cost.Of(limit.Requests))
-}
-
-// A Demand is the calls for which a lease is wanted.
-type Demand struct {
-	Cost    limit.Cost    // of the first
-	MaxWait time.Duration // that the first can bear
-	Waiting int
-	Probing bool // they go one at a time
-}
-
-// Ask gives back what is left of the lease of the first of quotas, and returns
-// the exchange that fetches another.
-func (h *Host) Ask(quotas []Report, d Demand, now time.Time) *Exchange {
-	a := quotas[0].Account
-	a.want = a.nextWant(now)
-	calls := a.want
-	switch {
-	case d.Probing:
-		calls = 1
-	case calls < busyLease:
-		calls = min(calls, d.Waiting)
-	}
-	for _, c := range a.lease.cost {
-		a.settle(Settlement{Unit: c.Unit, N: -c.N * int64(a.lease.calls), Unsent: true}, a.lease.booked)
-	}
-	a.lease, a.asking = lease{}, true
-
-	x := h.TellSettled(quotas, now)
-	x.Request.Calls, x.Request.Cost, x.Request.MaxWait = calls, withRequests(d.Cost), d.MaxWait
-	return x
-}
-
-// nextWant returns as many calls as would have been sent in the last lease's
-// time. The length of the queue says little, since something else may be slowing
-// it, and what is leased and not used is lost to the others.
-func (a *Account) nextWant(now time.Time) int {
-	switch l := &a.lease; {
-	case l.used > 0:
-		fit := float64(l.used) * float64(l.expires.Sub(l.first)) / float64(max(1, now.Sub(l.first)))
-		return max(1, int(min(fit, float64(2*a.want), maxLease)))
-	case l.calls > 0:
-		return max(1, a.want/2)
-	}
-	return max(1, a.want)
-}
-
-// takeLease records the answer to x, which asked for calls.
-func (a *Account) takeLease(x *Exchange, r Reply, err error, now time.Time) {
-	a.lease, a.asking = lease{cost: x.Request.Cost, epoch: x.epoch}, false
-	switch l := &a.lease; {
-	case err != nil && !x.Settings.FailClosed:
-		// The others' leases are likely to run about that long.
-		l.next = x.began.Add(min(a.backlog, x.Settings.Timeout))
-	case err != nil, r.Paused:
-	case r.Calls <= 0:
-		l.next, l.denied = now.Add(max(r.Wait, minAskGap)), r.Wait > x.Request.MaxWait
-	default:
-		l.calls, l.gap, l.booked = min(r.Calls, x.Request.Calls), r.Gap, x.began.Add(r.Wait)
-		l.first = now.Add(max(0, r.Wait)) // counting from the answer, no call goes before its time
-		l.next, l.expires = l.first, l.first.Add(max(0, r.Valid))
-		a.backlog = r.Wait
-	}
 }

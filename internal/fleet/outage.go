@@ -29,8 +29,13 @@ const (
 
 // An outage is the state of the store, as one host sees it.
 type outage struct {
-	down bool
-	err  error // why
+	down     bool
+	err      error     // why
+	answered time.Time // when the latest exchange that it answered began
+
+	// A host may have very many accounts, so they catch up with a change one by one.
+	version   uint32 // counts the changes
+	dividedAt uint32 // the version with which the rates were last divided
 
 	// The rates are divided while the store is down, and until rejoined: by then
 	// the others are back on leases too.
@@ -55,6 +60,12 @@ func (h *Host) Err() error {
 // OnLease reports whether the store decides the configured rates. h may be nil.
 func (h *Host) OnLease() bool { return h != nil && (!h.down || h.FailClosed) }
 
+// isMishap reports whether the failure of x says nothing of the store, which has
+// answered a later request. One quota's second in a row is no accident.
+func (h *Host) isMishap(x *Exchange) bool {
+	return !h.down && h.answered.After(x.began) && len(x.accounts) > 0 && !x.accounts[0].failed
+}
+
 func (h *Host) noteHealth(err error, now time.Time) Effects {
 	e := Effects{Changed: h.down != (err != nil)}
 	h.down, h.err = err != nil, err
@@ -62,13 +73,32 @@ func (h *Host) noteHealth(err error, now time.Time) Effects {
 		e.ProbeAfter = h.delayProbe()
 	}
 	switch {
-	case h.down:
-		e.Divided, h.divided = !h.divided, true
-	case e.Changed:
+	case h.down && !h.divided:
+		h.version++
+		h.divided, h.dividedAt = true, h.version
+	case e.Changed && !h.down:
 		// Twice, since a client library may have a delay of its own to redial.
 		h.rejoined = now.Add(2 * (maxProbeDelay + h.Timeout))
 	}
 	return e
+}
+
+// Undecided reports whether a's calls must wait until it has had a Refresh: to
+// be given their share, or to hear whether the store is still down.
+func (h *Host) Undecided(a *Account) bool {
+	if h.FailClosed {
+		return h.checking
+	}
+	return h.down && a.version != h.version
+}
+
+// Refresh brings a up to date with the store's state, after which the scheduler
+// is to apply Rules. It reports whether the rates are to be drained as well,
+// since the fleet may just have used their burst.
+func (h *Host) Refresh(a *Account) (drain bool) {
+	drain = a.version < h.dividedAt && !h.FailClosed
+	a.version = h.version
+	return drain
 }
 
 // SetRules records the configured rates of a.
@@ -88,11 +118,16 @@ func (h *Host) Rules(a *Account) []limit.Rule {
 }
 
 // NoteCost sees to it that no share is too small for a call of this cost, and
-// reports whether that changes Rules.
+// reports whether every account needs a Refresh.
 func (h *Host) NoteCost(cost limit.Cost) (changed bool) {
-	changed = !h.batches && cost.Of(limit.Requests) > 1
-	h.batches = h.batches || changed
-	return changed
+	if h.batches || cost.Of(limit.Requests) <= 1 {
+		return false
+	}
+	h.batches = true
+	if h.divided {
+		h.version++
+	}
+	return h.divided
 }
 
 // Rejoining reports whether the store is back, but calls keep to their share.
@@ -101,7 +136,8 @@ func (h *Host) Rejoining() bool { return h.divided && !h.down }
 // AskAt returns when, while Rejoining, to ask for a call that its share allows at due.
 func (h *Host) AskAt(due time.Time) time.Time { return limit.Sooner(due.Add(-rejoinLead), h.rejoined) }
 
-// Rejoin ends Rejoining if its time is up, and reports whether that changes Rules.
+// Rejoin ends Rejoining if its time is up, and reports whether every account
+// needs a Refresh.
 func (h *Host) Rejoin(now time.Time) (changed bool) {
 	if !h.Rejoining() || now.Before(h.rejoined) && !h.FailClosed {
 		return false
@@ -126,20 +162,20 @@ func (h *Host) BeginProbing() bool {
 
 // ContinueProbing returns the exchange that finds out whether the store is
 // back, or nil if nobody needs to know. EndProbe must follow it.
-func (h *Host) ContinueProbing(host QuotaID, callsWait bool) *Exchange {
+func (h *Host) ContinueProbing(host QuotaID, callsWait bool, now time.Time) *Exchange {
 	if !h.down || !h.wanted && !callsWait {
 		h.probing, h.checking = false, false
 		return nil
 	}
 	h.wanted = false
 	host.Route = probeRoute
-	return &Exchange{Request: Request{Member: h.Member, Quotas: []Quota{{ID: host}}}, Settings: h.Settings}
+	return &Exchange{Request: Request{Member: h.Member, Quotas: []Quota{{ID: host}}}, Settings: h.Settings, began: now}
 }
 
 // EndProbe returns when to call ContinueProbing again, or 0 for never, and
 // whether calls may have been waiting for this probe.
 func (h *Host) EndProbe() (after time.Duration, awaited bool) {
-	awaited = h.checking
+	awaited = h.checking && h.FailClosed
 	h.probing, h.checking = false, false
 	if h.down {
 		after = h.delayProbe()

@@ -3,68 +3,24 @@ package fleet
 // This file is a round trip to the store: what it tells, and what comes of it.
 
 import (
-	"slices"
+	"math"
 	"time"
 
 	"github.com/polite/polite/internal/limit"
 )
 
-const (
-	// ReportDelay gathers settled costs, most of which then ride on a lease.
-	// A pause that grows by less is not worth a report of its own either.
-	ReportDelay = 100 * time.Millisecond
-
-	// maxSettlements is how many are kept apart before they are added together.
-	maxSettlements = 16
-)
-
-// A settlement is a Settlement whose Age is counted from at, unless that is zero.
-type settlement struct {
-	Settlement
-	at time.Time
-}
-
-func (s *settlement) resembles(t settlement) bool {
-	return s.Unit == t.Unit && s.Unsent == t.Unsent && (s.N > 0) == (t.N > 0) && s.at.IsZero() == t.at.IsZero()
-}
-
-// settle notes a correction for the store. Two that are added together take the
-// earlier time, with which a store gives back no more than it should.
-func (a *Account) settle(s Settlement, at time.Time) {
-	if s.N == 0 {
-		return
-	}
-	if s.N > 0 || len(a.settled) >= maxSettlements {
-		for i := range slices.Backward(a.settled) {
-			if old := &a.settled[i]; old.resembles(settlement{s, at}) {
-				old.N, old.at = old.N+s.N, limit.Sooner(old.at, at)
-				return
-			}
-		}
-	}
-	a.settled = append(a.settled, settlement{s, at})
-}
-
-// Correct notes that a call sent at sent cost extra more of unit. It reports
-// whether EndDelay is to be called after ReportDelay.
-func (a *Account) Correct(sent time.Time, unit string, extra int64) (startDelay bool) {
-	if extra > 0 {
-		sent = time.Time{} // it is charged from now, as without a store
-	}
-	a.settle(Settlement{Unit: unit, N: extra}, sent)
-	startDelay, a.reporting = !a.reporting, true
-	return startDelay
-}
-
-// EndDelay reports whether there are corrections that no lease has carried.
-func (a *Account) EndDelay() bool {
-	a.reporting = false
-	return len(a.settled) > 0
-}
+// paceTolerance is by how much a learned pace may move before that is news.
+const paceTolerance = 0.05
 
 // Knows reports whether the store needs no news of a pause until then.
 func (a *Account) Knows(until, now time.Time) bool {
 	return !until.After(limit.Later(a.pause.Add(ReportDelay), now))
+}
+
+// A Hold is a pause for the calls of one scope.
+type Hold struct {
+	Scope string
+	Until time.Time
 }
 
 // A Report is what this member knows of a quota.
@@ -73,6 +29,8 @@ type Report struct {
 	ID          QuotaID
 	Spent       []int64 // of each configured rate
 	PausedUntil time.Time
+	Holds       []Hold  // that the store does not know
+	Pace        float64 // learned from refusals, or 0
 	Reported    []Window
 }
 
@@ -82,27 +40,50 @@ type Exchange struct {
 	Settings Settings
 
 	accounts []*Account // as in the request
+	leases   *leases    // that it asks for one of; nil if it only reports
+	ahead    bool       // no call waits for that yet
 	settled  []settlement
 	began    time.Time
 	epoch    uint32
 }
 
+// Begin notes that the request goes out only now. It needs no lock.
+func (x *Exchange) Begin(now time.Time) {
+	x.Request.delay(now.Sub(x.began))
+	x.began = now
+}
+
 // Tell returns the exchange that reports on quotas, the narrowest first.
 func (h *Host) Tell(quotas []Report, now time.Time) *Exchange {
-	x := &Exchange{Request: Request{Member: h.Member}, Settings: h.Settings, began: now, epoch: h.epoch}
+	x := &Exchange{Request: Request{Member: h.Member, Span: h.span()}, Settings: h.Settings, began: now, epoch: h.epoch}
 	for _, r := range quotas {
-		a := r.Account
-		q := Quota{ID: r.ID, Rules: a.rules, Reported: r.Reported, Stamp: a.stamp, Members: a.members, Spent: r.Spent}
-		// A hold that came from the store is not told back: it would grow by a
-		// round trip each time.
-		if r.PausedUntil.After(limit.Later(a.pause, now)) {
-			a.pause, q.Pause = r.PausedUntil, r.PausedUntil.Sub(now)
-		}
-		x.accounts = append(x.accounts, a)
-		x.Request.Quotas = append(x.Request.Quotas, q)
+		x.accounts = append(x.accounts, r.Account)
+		x.Request.Quotas = append(x.Request.Quotas, r.Account.takeNews(r, now))
 	}
 	return x
 }
+
+func (a *Account) takeNews(r Report, now time.Time) Quota {
+	q := Quota{ID: r.ID, Rules: a.rules, Reported: r.Reported, Stamp: a.stamp, Members: a.members, Spent: r.Spent}
+	// A pause or a pace that came from the store is not told back. The one would
+	// grow by a round trip each time, and the other never lapse.
+	if r.PausedUntil.After(limit.Later(a.pause, now)) {
+		a.pause, q.Pause = r.PausedUntil, r.PausedUntil.Sub(now)
+	}
+	if math.Abs(r.Pace-a.pace) > paceTolerance*math.Abs(a.pace) {
+		a.pace, q.Pace = r.Pace, r.Pace
+		if r.Pace == 0 {
+			q.Pace = dropped
+		}
+	}
+	for _, hold := range r.Holds {
+		q.Holds = append(q.Holds, Pause{hold.Scope, hold.Until.Sub(now)})
+	}
+	return q
+}
+
+// dropped is the pace that withdraws the store's.
+const dropped = -1
 
 // TellSettled is Tell with the corrections for the calls that draw on quotas.
 func (h *Host) TellSettled(quotas []Report, now time.Time) *Exchange {
@@ -120,47 +101,77 @@ func (h *Host) TellSettled(quotas []Report, now time.Time) *Exchange {
 // Effects is what the scheduler must do after an exchange.
 type Effects struct {
 	PausedUntil time.Time     // another member has been asked to wait
-	Changed     bool          // the store has gone down or come back
-	Divided     bool          // Rules now gives shares of the rates
+	Holds       []Hold        // or some of its calls have
+	Paces       []float64     // for each quota, a pace to start at, or 0; see StartedAt
+	Lapses      time.Time     // if not zero, when to call GiveBackLapsed
+	Changed     bool          // the store has gone down or come back: Refresh every account
 	ProbeAfter  time.Duration // if not 0, when to call ContinueProbing
 }
 
 // Apply takes in the store's answer to x.
 func (h *Host) Apply(x *Exchange, r Reply, err error, now time.Time) Effects {
-	if err == nil {
-		h.heard(x, r)
-	} else {
-		x.unheard()
+	if x.leases != nil {
+		x.leases.asking = false
 	}
-	if x.Request.Calls > 0 {
-		x.accounts[0].takeLease(x, r, err, now)
+	if err != nil {
+		return h.fail(x, err, now)
 	}
-	e := h.noteHealth(err, now)
-	if err == nil && r.Paused && len(x.accounts) > 0 {
-		e.PausedUntil = now.Add(max(r.Wait, minAskGap))
-		x.accounts[0].pause = limit.Later(x.accounts[0].pause, e.PausedUntil)
-	}
-	return e
-}
-
-func (h *Host) heard(x *Exchange, r Reply) {
+	h.noteRoundTrip(now.Sub(x.began))
+	h.answered = limit.Later(h.answered, x.began)
+	e := h.noteHealth(nil, now)
+	e.Paces = make([]float64, len(x.accounts))
 	for i, a := range x.accounts {
 		h.probeDelay = 0
-		a.stamp = r.Stamp
+		a.stamp, a.failed = r.Stamp, false
 		// Just after an outage, the store has yet to hear from the others.
 		if i < len(r.Members) && (!h.divided || r.Members[i] > a.members) {
 			a.members = max(1, r.Members[i])
 			h.members = a.members
 		}
+		// Only once, or a pace that has lapsed here would come straight back.
+		if i < len(r.Paces) && r.Paces[i] > 0 && !a.paceHeard {
+			e.Paces[i], a.paceHeard = r.Paces[i], true
+		}
 	}
+	for _, hold := range r.Holds {
+		e.Holds = append(e.Holds, Hold{hold.Scope, now.Add(hold.For)})
+	}
+	// What holds a lease ahead may be that the current one has the last of a quota.
+	if r.Paused && len(x.accounts) > 0 && !x.ahead {
+		e.PausedUntil = now.Add(max(r.Wait, minAskGap))
+		x.accounts[0].pause = limit.Later(x.accounts[0].pause, e.PausedUntil)
+	}
+	if x.leases != nil {
+		e.Lapses = x.takeLease(r, now)
+	}
+	return e
 }
 
-// unheard keeps the news that is safe to tell twice, since a store that failed
-// to answer may have taken it in all the same.
-func (x *Exchange) unheard() {
+// StartedAt notes that the quota's learned pace is the store's, and so no news.
+func (a *Account) StartedAt(pace float64) { a.pace = pace }
+
+func (h *Host) fail(x *Exchange, err error, now time.Time) Effects {
+	mishap := h.isMishap(x)
+	x.keepNews()
+	if mishap {
+		return Effects{}
+	}
+	if x.leases != nil {
+		x.missLease()
+	}
+	return h.noteHealth(err, now)
+}
+
+// keepNews keeps what is safe to tell twice, since a store that failed to answer
+// may have taken it in all the same.
+func (x *Exchange) keepNews() {
 	for i, a := range x.accounts {
+		a.failed = true
 		if x.Request.Quotas[i].Pause > 0 {
 			a.pause = time.Time{}
+		}
+		if x.Request.Quotas[i].Pace != 0 {
+			a.pace = dropped // from which any pace differs, and so does none
 		}
 	}
 	for _, s := range x.settled {

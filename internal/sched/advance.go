@@ -30,7 +30,7 @@ func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error)
 		r.seq, r.id, r.shape = h.seq, cmp.Or(r.id, h.seq), match.Shape(r.Method, r.Path)
 	}
 	if h.fleet != nil {
-		h.noteCost(r.Cost, now)
+		h.noteCost(r.Cost)
 		h.tendStore(now)
 	}
 	p := h.pathOf(r, now)

@@ -16,6 +16,7 @@ type Permit struct {
 	host     *host
 	path     path
 	settings *Settings // that it was charged under
+	booking  int64     // of its lease from the store
 	open     bool      // the quotas are yet to hear how it went
 	probe    bool
 }
@@ -30,8 +31,9 @@ func (h *host) grant(r *Request, p *path, due, now time.Time, queued bool, permi
 	slot := h.takeSlot(due, now)
 	var backlog time.Duration
 	if h.fleet != nil {
-		h.fleet.Spend(p.own().account, r.Cost, now)
-		backlog = h.fleet.Backlog(p.own().account)
+		account, c := p.own().account, h.callOf(r)
+		permit.booking = h.fleet.Spend(account, c, now)
+		backlog = h.fleet.Backlog(account, c)
 	}
 	for _, q := range p {
 		if q == nil {
@@ -44,6 +46,9 @@ func (h *host) grant(r *Request, p *path, due, now time.Time, queued bool, permi
 	}
 	if !r.accepted {
 		p[partitionLevel].retries.earn(h.limits.RetryBudget)
+	}
+	if h.fleet != nil {
+		h.askAhead(r, p, now)
 	}
 }
 
@@ -121,7 +126,7 @@ func (p *Permit) refund(now time.Time) {
 				q.rates.Cancel(p.call.Sent, now, a.Unit, a.N)
 			}
 		}
-		p.host.reportCorrection(&p.path, p.call.Sent, a.Unit, -a.N)
+		p.reportCorrection(p.call.Sent, a.Unit, -a.N)
 		p.call.Cost = p.call.Cost.With(a.Unit, 0)
 	}
 }
@@ -201,5 +206,5 @@ func (p *Permit) correct(charged, now time.Time, unit string, extra int64) {
 			q.rates.Settle(charged, now, unit, extra)
 		}
 	}
-	p.host.reportCorrection(&p.path, charged, unit, extra)
+	p.reportCorrection(charged, unit, extra)
 }

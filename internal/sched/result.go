@@ -67,7 +67,7 @@ func (p *Permit) Done(r *Request, res *Result, readings []dialect.Reading) Advic
 	}
 	h.mu.Unlock()
 	if x != nil {
-		x.run() // before the call goes on, so that the others know as soon as the caller does
+		x.runFor(r)
 	}
 	return advice
 }

@@ -1,12 +1,9 @@
 package sched
 
-// This file is all that talks to the store.
+// This file is what is sent to the store, and what comes of it.
 
 import (
-	"context"
-	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/polite/polite/internal/fleet"
@@ -41,6 +38,7 @@ func (x *exchange) reports(now time.Time) []fleet.Report {
 	reports := make([]fleet.Report, len(x.quotas))
 	for i, q := range x.quotas {
 		r := fleet.Report{Account: q.account, ID: quotaID(x.host.key, q.key), Spent: q.rates.Used(now), PausedUntil: q.pacer.PausedUntil(learning)}
+		r.Pace = q.pacer.LearnedPace()
 		for _, b := range q.pacer.Budgets(now, learning) {
 			r.Reported = append(r.Reported, fleet.Window{Name: b.Name, Unit: b.Unit, Limit: b.Limit, Remaining: b.Remaining, Reset: b.Reset.Sub(now)})
 		}
@@ -52,7 +50,7 @@ func (x *exchange) reports(now time.Time) []fleet.Report {
 // run sends the request and acts on the reply. No lock may be held.
 func (x *exchange) run() {
 	h := x.host
-	reply, err := h.fleet.call(x.Exchange)
+	reply, err := h.table.storeCalls.call(x.Exchange, &h.fleet.stuck)
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -61,55 +59,49 @@ func (x *exchange) run() {
 	for _, q := range x.quotas {
 		q.pacer.SharedBy(q.account.Members())
 	}
+	for i, pace := range effects.Paces {
+		if q := x.quotas[i]; pace > 0 && h.limits.Learning.Refusals && q.pacer.LearnedPace() == 0 {
+			q.pacer.StartAt(pace, now)
+			q.account.StartedAt(q.pacer.LearnedPace())
+		}
+	}
+	if !effects.Lapses.IsZero() {
+		h.settleAfter(effects.Lapses.Sub(now)+fleet.ReportDelay, x.path, x.quotas[0].account.GiveBackLapsed)
+	}
 	if !effects.PausedUntil.IsZero() {
 		x.quotas[0].pacer.Pause(effects.PausedUntil, now)
 	}
-	h.followStore(effects, now)
+	h.followStore(effects)
 	h.marked.addPath(&x.path)
 	h.advance(now)
 	h.rejectUnwilling(x.quotas[0], now)
 	h.unpin(&x.path)
 }
 
-// call gives up on a store at the timeout, even one that ignores its context.
-// It needs no lock.
-func (s *sharedHost) call(x *fleet.Exchange) (fleet.Reply, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), x.Settings.Timeout)
-	defer cancel()
-	var reply fleet.Reply
-	var ended atomic.Bool // by whichever side is first
-	done := make(chan error, 1)
+// runFor sends x on behalf of r. It waits for that, so that the others know as
+// soon as the caller does, even if the process then ends; but most of r's time
+// is for its response.
+func (x *exchange) runFor(r *Request) {
+	patience := x.Settings.Timeout
+	if !r.Deadline.IsZero() {
+		patience = min(patience, time.Until(r.Deadline)/optionalShare)
+	}
+	done := make(chan struct{})
 	go func() {
-		var err error
-		reply, err = x.Settings.Store(ctx, x.Request)
-		if ended.Swap(true) {
-			s.stuck.Add(-1)
-		}
-		done <- err
+		defer close(done)
+		x.run()
 	}()
 	select {
-	case err := <-done:
-		return reply, err
-	case <-ctx.Done():
+	case <-done:
+	case <-time.After(patience):
+	case <-r.Context.Done():
 	}
-	if ended.Swap(true) {
-		err := <-done
-		return reply, err
-	}
-	s.stuck.Add(1)
-	return fleet.Reply{}, fmt.Errorf("no answer in %v", x.Settings.Timeout)
 }
 
 // followStore acts on a change in the store's health.
-func (h *host) followStore(e fleet.Effects, now time.Time) {
+func (h *host) followStore(e fleet.Effects) {
 	if e.ProbeAfter > 0 {
 		time.AfterFunc(e.ProbeAfter, h.probeStore)
-	}
-	if e.Divided && !h.fleet.FailClosed {
-		h.applyAllRates(now)
-		for q := range h.quotas() {
-			q.rates.Drain(now) // the fleet may just have used the burst
-		}
 	}
 	if !e.Changed {
 		return
@@ -117,63 +109,85 @@ func (h *host) followStore(e fleet.Effects, now time.Time) {
 	notice := Notice{Kind: NoticeStoreDown, Quota: quotaID(h.key, quotaKey{}), Err: h.fleet.Err()}
 	if notice.Err == nil {
 		notice.Kind = NoticeStoreUp
-		go h.reportHolds(slices.DeleteFunc(slices.Collect(h.quotas()), func(q *quota) bool { return !h.untold(q, now) }))
 	}
 	h.notify(notice)
-	h.advanceAll(now)
+	go h.refreshAll()
+}
+
+// refreshAll brings every quota up to date with the store's state. It lets go of
+// the lock after each, since a host may have very many.
+func (h *host) refreshAll() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for q := range h.quotas() {
+		h.refresh(q, time.Now())
+		h.mu.Unlock()
+		h.mu.Lock() //nolint:staticcheck // others may take their turn in between
+	}
+}
+
+func (h *host) refresh(q *quota, now time.Time) {
+	h.applyRates(q, now)
+	if h.fleet.Refresh(q.account) {
+		q.rates.Drain(now)
+	}
+	// No lease would carry a hold that the store has missed: a held quota asks for none.
+	var p path
+	p[q.key.level] = q
+	if x := h.holdReport(&p, now); x != nil {
+		go x.run()
+	}
+	h.marked.add(q)
+	h.advance(now)
+	h.rejectUnwilling(q, now)
 }
 
 // probeStore finds out whether the store is back, unless nobody needs to know.
 func (h *host) probeStore() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	x := h.fleet.ContinueProbing(quotaID(h.key, quotaKey{}), h.waiting > 0)
+	x := h.fleet.ContinueProbing(quotaID(h.key, quotaKey{}), h.waiting > 0, time.Now())
 	if x == nil {
 		return
 	}
 	if h.fleet.stuck.Load() < maxStuck {
 		h.mu.Unlock()
-		reply, err := h.fleet.call(x)
+		reply, err := h.table.storeCalls.call(x, &h.fleet.stuck)
 		h.mu.Lock()
-		now := time.Now()
-		h.followStore(h.fleet.Apply(x, reply, err, now), now)
+		h.followStore(h.fleet.Apply(x, reply, err, time.Now()))
 	}
 	after, awaited := h.fleet.EndProbe()
 	if after > 0 {
 		time.AfterFunc(after, h.probeStore)
 	}
 	if awaited {
-		h.advanceAll(time.Now())
+		go h.refreshAll()
 	}
 }
 
-// reportCorrection tells the store, soon, that a call sent at sent cost extra
-// more of unit.
-func (h *host) reportCorrection(p *path, sent time.Time, unit string, extra int64) {
-	if h.fleet == nil || extra == 0 || !p.own().account.Correct(sent, unit, extra) {
+// reportCorrection tells the store, soon, that p's call, charged at the time
+// given, cost extra more of unit.
+func (p *Permit) reportCorrection(charged time.Time, unit string, extra int64) {
+	h, account := p.host, p.path.own().account
+	if h.fleet == nil || extra == 0 || !account.Correct(charged, p.booking, unit, extra) {
 		return
 	}
-	path := *p
-	time.AfterFunc(fleet.ReportDelay, func() {
-		h.report(func(now time.Time) *exchange {
-			if !path.own().account.EndDelay() || h.fleet.Err() != nil {
-				return nil
-			}
-			x := h.newExchange(&path)
-			x.Exchange = h.fleet.TellSettled(x.reports(now), now)
-			return x
-		})
-	})
+	h.settleAfter(fleet.ReportDelay, p.path, func(time.Time) bool { return account.EndDelay() })
 }
 
-// report takes the lock, and sends the exchange that prepare returns, if any.
-func (h *host) report(prepare func(now time.Time) *exchange) {
-	h.mu.Lock()
-	x := prepare(time.Now())
-	h.mu.Unlock()
-	if x != nil {
-		x.run()
-	}
+// settleAfter sends the store the corrections for p after a delay, if there is
+// a need by then.
+func (h *host) settleAfter(delay time.Duration, p path, needed func(now time.Time) bool) {
+	time.AfterFunc(delay, func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		now := time.Now()
+		if needed(now) && h.fleet.Err() == nil {
+			x := h.newExchange(&p)
+			x.Exchange = h.fleet.TellSettled(x.reports(now), now)
+			go x.run()
+		}
+	})
 }
 
 // holdReport returns the exchange that tells the store of a hold on p, or nil.
@@ -192,14 +206,4 @@ func (h *host) untold(q *quota, now time.Time) bool {
 		return false
 	}
 	return !q.account.Knows(q.pacer.PausedUntil(&h.limits.Learning), now) || q.pacer.JustSpent()
-}
-
-// reportHolds tells the store of holds that no lease would carry, since a
-// quota that is held asks for none.
-func (h *host) reportHolds(quotas []*quota) {
-	for _, q := range quotas {
-		var p path
-		p[q.key.level] = q
-		h.report(func(now time.Time) *exchange { return h.holdReport(&p, now) })
-	}
 }

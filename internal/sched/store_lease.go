@@ -3,6 +3,7 @@ package sched
 // This file is the queue's side of a fleet: a call goes only on a lease from the store.
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -19,9 +20,13 @@ type sharedHost struct {
 // onLease reports whether the store decides the host's configured rates.
 func (h *host) onLease() bool { return h.fleet != nil && h.fleet.OnLease() }
 
+func (h *host) callOf(r *Request) fleet.Call {
+	return fleet.Call{Cost: r.Cost, Reserve: h.limits.demandOf(r).Reserve, NoWait: r.NoWait}
+}
+
 // leased reports whether r, which nothing else holds, has the fleet's leave.
 func (h *host) leased(r *Request, p *path, now time.Time) bool {
-	return !h.onLease() || h.fleet.Covers(p.own().account, r.Cost, now)
+	return !h.onLease() || h.fleet.Covers(p.own().account, h.callOf(r), now)
 }
 
 // leaseDue returns the time before which the store is known not to let r go.
@@ -29,20 +34,22 @@ func (h *host) leaseDue(r *Request, p *path, now time.Time) time.Time {
 	if h.fleet == nil {
 		return time.Time{}
 	}
-	return h.fleet.Due(p.own().account, r.Cost, now)
+	return h.fleet.Due(p.own().account, h.callOf(r), now)
 }
 
 // addStoreHold adds the wait for a lease that has been asked for or given. Asking
 // is left until nothing else holds the call, or the lease might lapse unused.
 func (h *host) addStoreHold(hold *hold, q *quota, r *Request, p *path, now time.Time) {
+	c := h.callOf(r)
 	if h.fleet.Rejoining() {
-		hold.extend(h.fleet.AskAt(q.rates.Due(now, nil, r.Cost)), Rate)
+		hold.extend(h.fleet.AskAt(q.rates.DueLeaving(c.Reserve, now, nil, c.Cost)), Rate)
 	}
-	if q != p.own() {
-		return
+	pending := h.fleet.Undecided(q.account)
+	if q == p.own() {
+		hold.extend(h.fleet.Next(q.account, c, now), Rate)
+		pending = pending || h.fleet.Pending(q.account, c, now)
 	}
-	hold.extend(h.fleet.Next(q.account, r.Cost, now), Rate)
-	if h.fleet.Pending(q.account) {
+	if pending {
 		if !hold.blocks(now) {
 			hold.reason = Store
 		}
@@ -52,8 +59,19 @@ func (h *host) addStoreHold(hold *hold, q *quota, r *Request, p *path, now time.
 
 // awaitsStore reports whether the store has yet to say if t can go at once.
 func (h *host) awaitsStore(t *Ticket) bool {
-	own := t.path.own()
-	return h.fleet != nil && t.inQueue[own.key.level] != absent && own.queue.reason == Store && h.fleet.Pending(own.account)
+	return h.fleet != nil && slices.ContainsFunc(t.path[:], func(q *quota) bool {
+		return q != nil && q.queue != nil && q.queue.reason == Store && (q.account.Asking() || h.fleet.Undecided(q.account))
+	})
+}
+
+// storeAlarm returns when a call that is not to wait stops waiting for the store.
+// That leaves time to find it down, even just after it has answered another call.
+func (t *Ticket) storeAlarm() time.Time {
+	alarm := t.arrived.Add(2 * min(t.request.Settings.Fleet.Timeout, limit.Forever))
+	if t.latest.IsZero() {
+		return alarm
+	}
+	return limit.Sooner(alarm, t.latest)
 }
 
 // rejectUnwilling turns away the calls on q that waited only to hear from the
@@ -74,11 +92,27 @@ func (h *host) askLease(t *Ticket, now time.Time) {
 	if h.rejectIfDenied(t, now) {
 		return
 	}
-	own := t.path.own()
-	d := fleet.Demand{Cost: t.request.Cost, MaxWait: t.maxWait(now), Waiting: int(own.waiting), Probing: own.pacer.Probing()}
+	d := h.leaseDemand(&t.request, &t.path)
+	d.MaxWait = t.maxWait(now)
 	x := h.newExchange(&t.path)
 	x.Exchange = h.fleet.Ask(x.reports(now), d, now)
 	go x.run()
+}
+
+// askAhead has the next lease fetched if the one that r has just drawn on runs low.
+func (h *host) askAhead(r *Request, p *path, now time.Time) {
+	d := h.leaseDemand(r, p)
+	if !h.fleet.RunsLow(p.own().account, d, now) {
+		return
+	}
+	x := h.newExchange(p)
+	x.Exchange = h.fleet.AskAhead(x.reports(now), d, now)
+	go x.run()
+}
+
+func (h *host) leaseDemand(r *Request, p *path) fleet.Demand {
+	own := p.own()
+	return fleet.Demand{Call: h.callOf(r), Waiting: int(own.waiting), Probing: own.pacer.Probing()}
 }
 
 func (t *Ticket) maxWait(now time.Time) time.Duration {
@@ -94,22 +128,15 @@ func (t *Ticket) maxWait(now time.Time) time.Duration {
 // shareOf records q's configured rates, and returns those that it is to keep to.
 func (h *host) shareOf(q *quota, rules []limit.Rule) []limit.Rule {
 	if q.account == nil {
-		q.account = fleet.NewAccount(rules)
+		q.account = h.fleet.NewAccount(rules)
 	}
 	h.fleet.SetRules(q.account, rules)
 	return h.fleet.Rules(q.account)
 }
 
-func (h *host) applyAllRates(now time.Time) {
-	for q := range h.quotas() {
-		h.applyRates(q, now)
-	}
-}
-
-func (h *host) noteCost(cost limit.Cost, now time.Time) {
+func (h *host) noteCost(cost limit.Cost) {
 	if h.fleet.NoteCost(cost) {
-		h.applyAllRates(now)
-		h.advanceAll(now)
+		go h.refreshAll()
 	}
 }
 
@@ -119,21 +146,6 @@ func (h *host) tendStore(now time.Time) {
 		go h.probeStore()
 	}
 	if h.fleet.Rejoin(now) {
-		h.applyAllRates(now)
-	}
-}
-
-// advanceAll moves on every queue, after a change in the store's state.
-func (h *host) advanceAll(now time.Time) {
-	var waitedOn []*quota
-	for q := range h.quotas() {
-		if q.queue != nil {
-			waitedOn = append(waitedOn, q)
-			h.marked.add(q)
-		}
-	}
-	h.advance(now)
-	for _, q := range waitedOn {
-		h.rejectUnwilling(q, now)
+		go h.refreshAll()
 	}
 }

@@ -34,6 +34,8 @@ type Scheduler struct {
 	first    atomic.Pointer[host]     // spares hashing, since most clients have one host
 	quotas   atomic.Int64
 
+	storeCalls storeCalls
+
 	sweeping sync.Mutex
 	swept    atomic.Pointer[time.Time]
 	inUse    atomic.Int64 // by how many quotas in use the last sweep missed keptQuotas

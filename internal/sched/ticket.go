@@ -123,7 +123,10 @@ func (t *Ticket) Wait(p *Permit) error {
 // nextAlarm returns when t's optional waits end, and after that when its whole
 // wait does. It is zero for never.
 func (t *Ticket) nextAlarm() time.Time {
-	if t.latest.IsZero() || t.pressed {
+	switch {
+	case t.request.NoWait:
+		return t.storeAlarm()
+	case t.latest.IsZero() || t.pressed:
 		return t.latest
 	}
 	return t.arrived.Add(t.latest.Sub(t.arrived) / optionalShare)
@@ -140,6 +143,8 @@ func (t *Ticket) react(rang, expired bool, cause error) {
 		h.giveUp(t, Deadline, now)
 	case cause != nil:
 		h.reject(t, cause)
+	case rang && t.request.NoWait:
+		h.giveUp(t, NoWait, now)
 	case rang:
 		t.pressed = true
 		for l, q := range t.path {

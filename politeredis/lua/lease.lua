@@ -5,7 +5,8 @@
 local LATE_PARTS = 40 -- late calls may cost a sliding window one part in this many
 
 local req = cjson.decode(ARGV[1])
-req.span = max(SPAN, min(req.span, SECOND))
+local early = min(req.span, SECOND) -- by how much the member's distance makes it ask
+req.span = max(SPAN, early)
 local member, cost, span = req.member, req.cost, req.span
 local yields = req.reserve > 0
 local turnName = yields and member .. '+' or member
@@ -172,7 +173,7 @@ local function decide()
   -- routes out until then. The member gets a turn instead, and comes back for it
   -- early by the widest quota's backlog.
   local hasTurn = slowest and slowest.turns[turnName]
-  if start - widest > (hasTurn and span or 0) then
+  if start - widest > (hasTurn and span or early) then
     local at = now + start - widest
     giveTurn(slowest, at, calls)
     return 0, at, 0, 0

@@ -1,0 +1,149 @@
+package sched
+
+// This file is the call to the store, and when to give up on it.
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/polite/polite/internal/fleet"
+	"github.com/polite/polite/internal/limit"
+)
+
+const (
+	// maxStoreCalls is how many requests the store is given at once. At a round
+	// trip of 50 ms that is 5,000 a second, about all that one Redis can take.
+	maxStoreCalls = 256
+
+	// A request is lost, not queued, once the store has answered one that it got
+	// this many timeouts later.
+	lostAfter = 2
+
+	// maxExtensions bounds how often a request gets more time because this
+	// process was too busy to notice an answer.
+	maxExtensions = 4
+)
+
+// storeCalls is the requests of all hosts to the store. Those of a burst wait
+// their turn, here and in the store, and that is no failure: the timeout is for
+// how long the store may answer none of them. The zero value is ready to use.
+type storeCalls struct {
+	once  sync.Once
+	slots chan struct{}
+
+	mu       sync.Mutex
+	answered time.Time // when the store last did
+	newest   time.Time // when it got the latest request that it has answered
+}
+
+type storeAnswer struct {
+	reply fleet.Reply
+	err   error
+}
+
+// call sends x. It gives up even on a store that ignores its context, and counts
+// such a call in stuck until it ends. No host's lock may be held.
+func (c *storeCalls) call(x *fleet.Exchange, stuck *atomic.Int32) (fleet.Reply, error) {
+	c.once.Do(func() { c.slots = make(chan struct{}, maxStoreCalls) })
+	w := storeWatch{calls: c, timeout: x.Settings.Timeout, since: time.Now()}
+	w.start()
+	defer w.timer.Stop()
+	if !w.takeSlot() {
+		return fleet.Reply{}, w.err()
+	}
+	defer func() { <-c.slots }()
+
+	w.since, w.sent = time.Now(), true
+	x.Begin(w.since)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	answer := make(chan storeAnswer, 1)
+	go func() {
+		reply, err := x.Settings.Store(ctx, x.Request)
+		if err == nil {
+			c.noteAnswer(w.since)
+		}
+		answer <- storeAnswer{reply, err}
+	}()
+	for {
+		select {
+		case a := <-answer:
+			return a.reply, a.err
+		case <-w.timer.C:
+		}
+		if len(answer) == 0 && !w.renew() {
+			stuck.Add(1)
+			go func() {
+				<-answer
+				stuck.Add(-1)
+			}()
+			return fleet.Reply{}, w.err()
+		}
+	}
+}
+
+func (c *storeCalls) noteAnswer(sent time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.answered, c.newest = time.Now(), limit.Later(c.newest, sent)
+}
+
+func (c *storeCalls) progress() (answered, newest time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.answered, c.newest
+}
+
+// A storeWatch times one request.
+type storeWatch struct {
+	calls   *storeCalls
+	timeout time.Duration
+	since   time.Time // when it was made, or sent
+	sent    bool
+
+	timer      *time.Timer
+	due        time.Time
+	extensions int
+}
+
+func (w *storeWatch) start() {
+	w.timer, w.due = time.NewTimer(w.timeout), w.since.Add(w.timeout)
+}
+
+func (w *storeWatch) takeSlot() bool {
+	for {
+		select {
+		case w.calls.slots <- struct{}{}:
+			return true
+		case <-w.timer.C:
+			if !w.renew() {
+				return false
+			}
+		}
+	}
+}
+
+// renew sets the timer that has fired again, unless it is time to give up.
+func (w *storeWatch) renew() bool {
+	now := time.Now()
+	answered, newest := w.calls.progress()
+	due := limit.Later(w.since, answered).Add(w.timeout)
+	lost := w.sent && newest.Sub(w.since)/lostAfter >= w.timeout
+	if lost || !due.After(now) {
+		// An answer may be waiting to be read, just as the timer was.
+		busy := now.Sub(w.due) > w.timeout/8
+		if !busy || w.extensions == maxExtensions {
+			return false
+		}
+		w.extensions++
+		due = now.Add(w.timeout / 2)
+	}
+	w.due = due
+	w.timer.Reset(due.Sub(now))
+	return true
+}
+
+func (w *storeWatch) err() error { return fmt.Errorf("no answer in %v", w.timeout) }

@@ -31,10 +31,10 @@ func TestLostCallsAndRefusalsAreCounted(t *testing.T) {
 	assert.InDelta(t, 100, o.failed, 30)
 }
 
-func TestEveryContenderRetries(t *testing.T) {
+func TestAllButThePlainClientRetry(t *testing.T) {
 	s := scenario{server: limit(api.FixedWindow, 10, 2*second, api.GitHub), calls: 50}
 	for _, c := range contenders() {
-		assert.Zero(t, simulate(t, s, c, 0).failed, c.name)
+		assert.Equal(t, c.name == plain().name, simulate(t, s, c, 0).failed > 0, c.name)
 	}
 }
 
@@ -42,15 +42,15 @@ func TestAGivenRateIsKept(t *testing.T) {
 	s := scenario{server: limit(api.TokenBucket, 1000, second, api.Silent), told: 10, calls: 50}
 	for _, c := range contenders() {
 		paced := simulate(t, s, c, 0).took > 4900*ms
-		assert.Equal(t, c.name != plainRetry().name, paced, c.name)
+		assert.Equal(t, c.name != plain().name, paced, c.name)
 	}
 }
 
-func TestScoreboardShowsWhereAPeerWins(t *testing.T) {
-	board := newScoreboard([]contender{{name: "us"}, {name: "fast"}, {name: "calm"}})
+func TestScoreboard(t *testing.T) {
+	board := newScoreboard([]contender{{name: "us"}, {name: "fast"}, {name: "lossy"}})
 	board.add(group{"g", "about", 0.02, 0.9, []scenario{{name: "job"}}},
-		[][]score{{{0, 0.01, 0.95}, {0, 0.5, 0.99}, {2, 0.001, 0.951}}})
-	assert.Contains(t, board.String(), "| g | job | 1.0% / 95% ✓ | 50.0% / **99%** | **0.1%** / 95%, 2 failed |")
+		[][]score{{{result{1, 0.01, 0}, 0.95}, {result{1, 0.5, 0}, 0.99}, {result{0.9998, 0.001, 0}, 0.951}}})
+	assert.Contains(t, board.String(), "| g | job | 1.0% / 95% ✓ | 50.0% / 99% | 0.02% failed |")
 	assert.Contains(t, board.String(), "| g | about | 2% / 90% | 1 of 1 | 0 of 1 | 0 of 1 |")
 }
 

@@ -24,7 +24,7 @@ func (s scenario) gap() time.Duration {
 
 // plain sends each call once.
 func plain() contender {
-	return contender{"net/http", func(base http.RoundTripper, _ scenario) http.RoundTripper { return base }}
+	return contender{"plain client", func(base http.RoundTripper, _ scenario) http.RoundTripper { return base }}
 }
 
 // ours is polite with its defaults, and the rate if the scenario gives one.
@@ -42,20 +42,26 @@ func ours() contender {
 	}}
 }
 
+// plainRetry is go-retryablehttp, over x/time/rate if the scenario gives a rate.
 func plainRetry() contender {
-	return contender{"go-retryablehttp", func(base http.RoundTripper, _ scenario) http.RoundTripper {
-		return peer.Retryable(base)
+	return contender{"go-retryablehttp", func(base http.RoundTripper, s scenario) http.RoundTripper {
+		return peer.Retryable(peer.Paced(base, s.gap()))
 	}}
 }
 
-// contenders is polite followed by its peers.
+func names(all []contender) (names []string) {
+	for _, c := range all {
+		names = append(names, c.name)
+	}
+	return names
+}
+
+// contenders is polite, a plain client and the peers.
 func contenders() []contender {
 	return []contender{
 		ours(),
+		plain(),
 		plainRetry(),
-		{"go-retryablehttp + x/time/rate", func(base http.RoundTripper, s scenario) http.RoundTripper {
-			return peer.Retryable(peer.Paced(base, s.gap()))
-		}},
 		{"failsafe-go", func(base http.RoundTripper, s scenario) http.RoundTripper {
 			return peer.Failsafe(base, s.gap())
 		}},

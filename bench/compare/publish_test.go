@@ -4,8 +4,10 @@ package compare
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,26 +15,69 @@ import (
 	"github.com/polite/polite/bench/internal/report"
 )
 
-var update = flag.Bool("update", false, "write the results into docs/")
+var (
+	update = flag.Bool("update", false, "write the results into docs/ and the README")
+	quick  = flag.Bool("quick", false, "run only polite and the plain client in TestPeers")
+)
 
+// TestPeers makes every table at once, since the losses and the README's summary
+// draw on all of them. A part of it can be run, but not published.
 func TestPeers(t *testing.T) {
 	all := contenders()
-	board := newScoreboard(all)
-	left := len(groups())
-	for _, g := range groups() {
-		t.Run(g.name, func(t *testing.T) {
-			var scores [][]score
-			for _, s := range g.scenarios {
-				scores = append(scores, measure(t, s, all))
+	if *quick {
+		require.False(t, *update, "the page needs every client")
+		all = all[:2]
+	}
+	var everything []row
+	summary := report.Table{append([]string{"Calls served / refusals"}, names(all)...)}
+	summarize := func(title, anchor string, rows []row) {
+		if len(rows) > 0 {
+			summary.Add(append([]string{fmt.Sprintf("[%s](docs/benchmarks.md#%s)", title, anchor)}, overall(rows)...)...)
+			everything = append(everything, rows...)
+		}
+	}
+	runAll := func(t *testing.T, name string, f func(*testing.T)) {
+		ran := false
+		t.Run(name, func(t *testing.T) {
+			ran = true
+			f(t)
+		})
+		require.True(t, ran || !*update, "the page needs every case")
+	}
+
+	for _, f := range families() {
+		runAll(t, f.section, func(t *testing.T) {
+			var rows []row
+			table := report.Table{append([]string{"Served / refusals / time"}, names(all)...)}
+			for _, s := range f.situations {
+				runAll(t, s.name, func(t *testing.T) { rows = append(rows, s.rows(t, all)...) })
 			}
-			board.add(g, scores)
-			left--
+			for _, w := range rows {
+				table.Add(w.cells()...)
+			}
+			report.Publish(t, *update, f.section, table.String())
+			summarize(f.title, strings.ReplaceAll(strings.ToLower(f.title), " ", "-"), rows)
 		})
 	}
-	if *update {
-		require.Zero(t, left, "the page needs every group")
-	}
-	report.Publish(t, *update, "peers", board.String())
+	runAll(t, "jobs", func(t *testing.T) {
+		board := newScoreboard(all)
+		for _, g := range groups() {
+			runAll(t, g.name, func(t *testing.T) {
+				var scores [][]score
+				for _, s := range g.scenarios {
+					scores = append(scores, measure(t, s, all))
+				}
+				board.add(g, scores)
+			})
+		}
+		report.Publish(t, *update, "jobs", board.String())
+		summarize("Bulk jobs", "bulk-jobs", board.rows)
+	})
+
+	lost := losses(all, everything)
+	report.Publish(t, *update, "losses", lost.String())
+	report.Headline(t, *update, "peers", summary.String())
+	report.Headline(t, *update, "losses", fmt.Sprintf("%d of the %d cases", len(lost)-1, len(everything)))
 }
 
 func TestHeroku(t *testing.T) {

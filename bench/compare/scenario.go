@@ -1,4 +1,5 @@
-// Package compare runs polite beside its peers on simulated jobs, in virtual time.
+// Package compare runs polite beside its peers on simulated jobs and services,
+// in virtual time.
 package compare
 
 import (

@@ -43,11 +43,8 @@ func (o outcome) total() (sum api.Counts) {
 func simulate(t *testing.T, s scenario, c contender, seed uint64) (o outcome) {
 	synctest.Test(t, func(t *testing.T) {
 		s.server.Latency, s.server.Jitter, s.server.Seed = latency, jitter, seed
-		server := s.start()
-		if s.noise > 0 {
-			server = noisy(server, s.noise, seed)
-		}
-		o = s.run(t.Context(), server, c)
+		limited := func(uint64) http.RoundTripper { return s.start() }
+		o = s.run(t.Context(), split(atRandom(s.noise), failing(http.StatusTooManyRequests, ""), limited)(seed), c)
 	})
 	return o
 }
@@ -101,22 +98,6 @@ func (s scenario) start() http.RoundTripper {
 			return after.RoundTrip(req)
 		}
 		return before.RoundTrip(req)
-	})
-}
-
-// noisy gives a bare 429 to a random share of requests.
-func noisy(server http.RoundTripper, share float64, seed uint64) http.RoundTripper {
-	shut := api.New(api.Config{Limit: 1, Window: 2 * patience, StartSpent: true, Latency: latency, Jitter: jitter})
-	random := rand.New(rand.NewPCG(seed, 2))
-	var mu sync.Mutex
-	return job.Func(func(req *http.Request) (*http.Response, error) {
-		mu.Lock()
-		refuse := random.Float64() < share
-		mu.Unlock()
-		if refuse {
-			return shut.RoundTrip(req)
-		}
-		return server.RoundTrip(req)
 	})
 }
 

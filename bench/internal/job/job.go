@@ -1,4 +1,5 @@
-// Package job runs a bulk job: many GETs of one URL from a pool of workers.
+// Package job makes the calls that clients are measured on: a bulk job, from a
+// pool of workers, or a service, whose calls arrive at random.
 package job
 
 import (

@@ -1,6 +1,6 @@
 // Package peer sets up the libraries that polite is measured against, each as
-// a careful user would for a bulk job of GETs: it retries until it succeeds,
-// obeys Retry-After, and is taught that the server's 403 or 503 is a refusal.
+// a careful user would: it retries until it succeeds or its deadline passes,
+// obeys Retry-After, and is taught every way in which the server refuses.
 package peer
 
 import (
@@ -24,9 +24,14 @@ import (
 	"github.com/polite/polite/bench/internal/job"
 )
 
+// RefusalMark is a header that the simulated servers put on a refusal that only
+// its body tells. It stands in for the check that a peer's user would write, and
+// means nothing to polite.
+const RefusalMark = "X-Bench-Mark"
+
 // Refused reports whether resp is a refusal by any of the servers measured.
 func Refused(resp *http.Response) bool {
-	return resp != nil && (resp.StatusCode == http.StatusTooManyRequests ||
+	return resp != nil && (resp.StatusCode == http.StatusTooManyRequests || resp.Header.Get(RefusalMark) != "" ||
 		resp.StatusCode == http.StatusForbidden || resp.StatusCode == http.StatusServiceUnavailable)
 }
 
@@ -84,7 +89,7 @@ func Failsafe(base http.RoundTripper, gap time.Duration) http.RoundTripper {
 // AWS drives the AWS SDK's adaptive retryer as the SDK's middleware does, but
 // with no cap on attempts and no retry quota, either of which would fail calls.
 func AWS(base http.RoundTripper) http.RoundTripper {
-	errRefused := errors.New("refused")
+	errRefused, errFault := errors.New("refused"), errors.New("fault")
 	throttles := []retry.IsErrorThrottle{retry.IsErrorThrottleFunc(func(err error) aws.Ternary {
 		return aws.BoolTernary(errors.Is(err, errRefused))
 	})}
@@ -101,13 +106,17 @@ func AWS(base http.RoundTripper) http.RoundTripper {
 			if err != nil {
 				return nil, err
 			}
-			resp, err := base.RoundTrip(req)
+			resp, err := sendCopy(base, req)
+			cause := errRefused
 			if !Refused(resp) {
-				return resp, errors.Join(err, release(err))
+				if err != nil || resp.StatusCode < http.StatusInternalServerError {
+					return resp, errors.Join(err, release(err))
+				}
+				cause = errFault
 			}
 			resp.Body.Close()
-			delay, err := retryer.RetryDelay(attempt, errRefused)
-			if err = errors.Join(err, release(errRefused)); err != nil {
+			delay, err := retryer.RetryDelay(attempt, cause)
+			if err = errors.Join(err, release(cause)); err != nil {
 				return nil, err
 			}
 			seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After")) // 0 if absent
@@ -118,6 +127,19 @@ func AWS(base http.RoundTripper) http.RoundTripper {
 			}
 		}
 	})
+}
+
+// sendCopy leaves req's body unread, for the next attempt.
+func sendCopy(base http.RoundTripper, req *http.Request) (*http.Response, error) {
+	attempt := *req
+	if req.GetBody != nil {
+		body, err := req.GetBody()
+		if err != nil {
+			return nil, err
+		}
+		attempt.Body = body
+	}
+	return base.RoundTrip(&attempt)
 }
 
 // ticking makes each of the adaptive retryer's sleeps last at least 1 µs. It

@@ -1,4 +1,4 @@
-// Package report puts measured tables into docs/benchmarks.md.
+// Package report puts measured tables into docs/ and the README.
 package report
 
 import (
@@ -46,10 +46,25 @@ func PublishOn(t *testing.T, update bool, name, section, text string) {
 	text += fmt.Sprintf("\nMeasured on %s, %d cores, %s/%s, %s.\n",
 		cpuid.CPU.BrandName, runtime.GOMAXPROCS(0), runtime.GOOS, runtime.GOARCH, runtime.Version())
 	t.Log("\n" + text)
+	write(t, update, Docs+name, section, "\n\n"+text+"\n")
+}
+
+// Headline is Publish for the README, where text may be a table or a few words
+// within a line, and the hardware is left to the page that it links to.
+func Headline(t *testing.T, update bool, section, text string) {
+	t.Helper()
+	if strings.Contains(text, "\n") {
+		text = "\n\n" + text + "\n"
+	}
+	t.Log(text)
+	write(t, update, Docs+"../README.md", section, text)
+}
+
+func write(t *testing.T, update bool, path, section, text string) {
+	t.Helper()
 	if !update || t.Failed() {
 		return
 	}
-	path := Docs + name
 	old, err := os.ReadFile(path)
 	require.NoError(t, err)
 	page, err := replace(string(old), section, text)
@@ -64,7 +79,7 @@ func replace(page, section, text string) (string, error) {
 	if !ok {
 		return "", fmt.Errorf("the page has no %s followed by %s", begin, end)
 	}
-	return before + begin + "\n\n" + text + "\n" + end + after, nil
+	return before + begin + text + end + after, nil
 }
 
 // Percent formats a share with the given number of decimals.

@@ -15,9 +15,9 @@ func TestTable(t *testing.T) {
 
 func TestReplaceTouchesOneSection(t *testing.T) {
 	const other = "\n<!-- begin b -->kept<!-- end b -->"
-	page, err := replace("intro\n<!-- begin a -->old<!-- end a -->"+other, "a", "new\n")
+	page, err := replace("intro\n<!-- begin a -->old<!-- end a -->"+other, "a", "new")
 	require.NoError(t, err)
-	assert.Equal(t, "intro\n<!-- begin a -->\n\nnew\n\n<!-- end a -->"+other, page)
+	assert.Equal(t, "intro\n<!-- begin a -->new<!-- end a -->"+other, page)
 
 	for _, broken := range []string{other, "<!-- begin a -->", "<!-- end a --><!-- begin a -->"} {
 		_, err = replace(broken, "a", "new")

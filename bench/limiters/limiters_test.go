@@ -23,7 +23,7 @@ import (
 	"github.com/polite/polite/bench/internal/report"
 )
 
-var update = flag.Bool("update", false, "write the results into docs/")
+var update = flag.Bool("update", false, "write the results into docs/ and the README")
 
 const (
 	calls, workers = 400, 16
@@ -95,6 +95,10 @@ func TestRealLimiters(t *testing.T) {
 	}
 	table := append(report.Table{{"Limiter", "Client", "Lost", "Refusals", "Time", "Target", "Met"}}, measured...)
 	report.Publish(t, *update, "limiters", table.String())
+	if len(measured) == len(trials) {
+		const refusals = 3 // the column
+		report.Headline(t, *update, "nginx", fmt.Sprintf("%s of calls are refused, against %s", rows[1][refusals], rows[0][refusals]))
+	}
 }
 
 func (tr trial) run(t *testing.T, url string) (row []string) {

@@ -19,6 +19,10 @@ type LimitReq struct {
 	PerSecond int
 	Burst     int // early requests that are served at once (nodelay); 0: none
 	Status    int // of a refusal; 0: 503, as nginx has it
+
+	// Upstream, if not empty, is the URL of a server that gets what is admitted.
+	// When that drops a connection, nginx answers 502.
+	Upstream string
 }
 
 // The reply is a file because "return" would answer before limit_req runs.
@@ -43,7 +47,7 @@ http {
 		root .;
 		location / {
 			limit_req zone=all %s;
-			try_files /reply =500;
+			%s;
 		}
 	}
 }
@@ -59,7 +63,11 @@ func Nginx(t testing.TB, limit LimitReq) string {
 	if limit.Burst > 0 {
 		burst = fmt.Sprintf("burst=%d nodelay", limit.Burst)
 	}
-	conf := fmt.Appendf(nil, nginxConf, limit.PerSecond, cmp.Or(limit.Status, http.StatusServiceUnavailable), addr, burst)
+	reply := "try_files /reply =500"
+	if limit.Upstream != "" {
+		reply = "proxy_pass " + limit.Upstream
+	}
+	conf := fmt.Appendf(nil, nginxConf, limit.PerSecond, cmp.Or(limit.Status, http.StatusServiceUnavailable), addr, burst, reply)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), conf, 0o600))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "reply"), []byte("ok\n"), 0o600))
 

@@ -93,6 +93,9 @@ func TestHeroku(t *testing.T) {
 		share, used := float64(refused)/float64(admitted+refused), float64(admitted)/seeds/quota
 		table.Add(c.name, report.Percent(share, 2), report.Percent(used, 1), strconv.Itoa(failed),
 			report.Met(share < 0.015 && used >= 0.97 && failed == 0))
+		if c.name == ours().name {
+			report.Headline(t, *update, "heroku", report.Percent(share, 2))
+		}
 	}
 	report.Publish(t, *update, "heroku", table.String())
 }

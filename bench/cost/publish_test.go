@@ -26,6 +26,9 @@ func TestCost(t *testing.T) {
 	}
 	for _, w := range workloads() {
 		us, them := medians(t, w.run)
+		if w.id == "get" {
+			report.Headline(t, true, "cost", cell(us)+", against "+cell(them))
+		}
 		table.Add(w.about, cell(us), cell(them), report.Percent(float64(us.NsPerOp())/float64(them.NsPerOp()), 0))
 	}
 	us, them := medians(t, idleHost)

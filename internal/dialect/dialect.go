@@ -119,8 +119,7 @@ func interpret(fields []field, t *timeline, cached bool, buf []Reading) Signals 
 	}
 	wait := w.best()
 	s.Wait, s.WaitGrain, s.Asked = wait.after, wait.grain, wait.stated()
-	s.Reset = qs.loneReset(t)
-	s.Readings = qs.readings(t, buf[:0])
+	s.Readings, s.Reset = qs.report(t, buf[:0])
 	return s
 }
 

@@ -125,7 +125,7 @@ func (q *quota) setAmount(r role, s string) bool {
 	case r == roleUsed:
 		q.used = max(q.used, n)
 	default:
-		q.limit = cmp.Or(q.limit, n)
+		q.limit, q.zeroLimit = cmp.Or(q.limit, n), n == 0
 	}
 	return ok
 }

@@ -28,6 +28,7 @@ type quota struct {
 	unit                   string
 	named                  bool // label is a name in its own right
 	refills                bool
+	zeroLimit              bool // stated as 0, rather than not at all
 }
 
 // fill adds what other knows. Where the two disagree, caution wins.
@@ -35,6 +36,7 @@ func (q *quota) fill(other *quota) {
 	q.setRemaining(other.remaining)
 	q.used = max(q.used, other.used)
 	q.limit = cmp.Or(q.limit, other.limit)
+	q.zeroLimit = q.zeroLimit || other.zeroLimit
 	q.window = cmp.Or(q.window, other.window)
 	q.unit = cmp.Or(q.unit, other.unit)
 	q.reset = q.reset.or(other.reset)
@@ -123,14 +125,18 @@ func (qs quotas) applyPolicy(policy *quota) {
 	}
 }
 
-// settle works out what was left unsaid, and reports whether q is a Reading.
-func (q *quota) settle() bool {
+// settle works out what was left unsaid.
+func (q *quota) settle() {
 	switch {
 	case q.used == unknown:
 	case q.remaining == unknown && q.limit > 0:
 		q.remaining = max(q.limit-q.used, 0)
 	case q.remaining != unknown && q.limit == 0:
 		q.limit = max(q.used+q.remaining, 0)
+	}
+	// Zeros all round are how a gateway says that there is no quota.
+	if q.zeroLimit && q.limit == 0 && q.remaining == 0 && q.reset.after <= 0 {
+		q.remaining = unknown
 	}
 	q.window = cmp.Or(q.window, q.from.window)
 	q.unit = cmp.Or(q.unit, q.from.unit.String())
@@ -145,7 +151,6 @@ func (q *quota) settle() bool {
 			q.reset = moment{after: q.reset.after / 1000, grain: time.Millisecond}
 		}
 	}
-	return q.remaining != unknown && !strings.HasPrefix(q.unit, "concurren")
 }
 
 // restates reports whether q is other again, in a second dialect. Only a quota
@@ -185,23 +190,18 @@ func (q *quota) name() string {
 	return q.key + q.label
 }
 
-// loneReset returns the time until the latest reset of the quotas that do not
-// say how much is left.
-func (qs quotas) loneReset(t *timeline) time.Duration {
-	var latest time.Duration
-	for i := range qs {
-		if q := &qs[i]; q.remaining == unknown && (q.used == unknown || q.limit == 0) {
-			latest = max(latest, t.local(q.reset).after)
-		}
-	}
-	return latest
-}
-
-// readings appends the tightest quotas to buf.
-func (qs quotas) readings(t *timeline, buf []Reading) []Reading {
+// report appends the tightest quotas to buf. It also returns the time until the
+// latest reset of those that do not say how much is left.
+func (qs quotas) report(t *timeline, buf []Reading) (_ []Reading, loneReset time.Duration) {
 	kept := qs[:0]
 	for i := range qs {
-		if q := &qs[i]; q.settle() && !kept.merge(q) {
+		q := &qs[i]
+		q.settle()
+		switch {
+		case strings.HasPrefix(q.unit, "concurren"):
+		case q.remaining == unknown:
+			loneReset = max(loneReset, t.local(q.reset).after)
+		case !kept.merge(q):
 			kept = append(kept, *q)
 		}
 	}
@@ -218,5 +218,5 @@ func (qs quotas) readings(t *timeline, buf []Reading) []Reading {
 			buf = append(buf, r)
 		}
 	}
-	return buf
+	return buf, loneReset
 }

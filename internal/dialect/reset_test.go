@@ -24,3 +24,11 @@ func TestResetWithoutRemainder(t *testing.T) {
 		assert.Equal(t, want, Read(headers(text), today(), today(), new(Clock), nil).Reset, text)
 	}
 }
+
+func TestLimitOfZeroIsNoQuota(t *testing.T) {
+	read := func(text string) Signals { return Read(headers(text), today(), today(), new(Clock), nil) }
+	assert.Empty(t, read("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 0").Readings)
+	assert.Len(t, read("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 30").Readings, 1)
+	assert.Len(t, read("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 5").Readings, 1)
+	assert.Len(t, read("X-RateLimit-Remaining: 0").Readings, 1)
+}

@@ -2,124 +2,187 @@ package pace
 
 import (
 	"cmp"
+	"math"
 	"time"
 
 	"github.com/polite/polite/internal/limit"
 )
 
-// defaultSpread is the last share of a quota that is spent slowly, if its reset
-// is within spreadWithin. That leaves room for clients we cannot see, and shows
-// whether the quota refills before the reset.
 const (
+	// defaultSpread is the last share of a quota that is spent slowly, if its
+	// reset is within spreadWithin. That leaves room for clients we cannot see,
+	// and shows whether the quota refills before the reset.
 	defaultSpread = 0.1
 	spreadWithin  = time.Minute
+
+	// refusalWithin is how soon a refusal comes. A call that has been out for
+	// longer was most likely admitted, and is slow work.
+	refusalWithin = 500 * time.Millisecond
 )
 
 // A meter follows one quota that the server reports. Its credit is the reported
 // remainder less the calls in flight. When that runs out, it takes the quota
-// for a window and waits for the reset, unless it has learned better: that the
-// quota refills continuously (flow.go), that it comes back a window after it
-// was spent (echo.go), or that others draw on it (crowd.go).
+// for a window and waits for the reset, unless one of its parts knows better.
 type meter struct {
 	name, unit string
 	limit      int64         // as stated; 0 if not
-	top        int64         // the greatest remainder seen
+	most       int64         // the greatest remainder seen
 	longest    time.Duration // the longest wait to a reset seen
 
-	current reading
-	left    float64       // current.remaining, brought forward to at
-	at      time.Time     // which matters only for a flow
-	reset   time.Time     // when to look again if there is no credit
-	asked   bool          // reset comes from Retry-After, which beats all else
-	late    time.Duration // how long after its stated reset there is anything to have
-	guess   time.Duration
+	current    reading
+	left       float64       // current.remaining, brought forward to leftAt
+	leftAt     time.Time     // which matters only if the quota refills
+	reset      time.Time     // when to look again if there is no credit
+	retryAfter bool          // reset comes from Retry-After, which beats all else
+	resetLag   time.Duration // how long after its stated reset there is anything to have
+	guess      time.Duration // the wait if no reset is stated
 
-	scouted time.Time // when the first call after a reset went, while it is out
-	yield   float64   // what the last reset brought
+	lastSent   time.Time // of a call that it was charged for
+	scoutSent  time.Time // of the first call after a reset, while that is out
+	nearlyFull time.Time // when it last had that much left
+	wholeness  int8      // positive if resets have lately brought all of the quota back, negative if only part
 
-	mark     mark
-	answered int64  // the cost of all calls admitted
-	informed uint64 // calls up to this Seq were sent before the last lesson
-	misses   int8   // answers in a row that left the quota out
-	varies   bool   // its limit has changed, as it does from one model to another
-	trusted  bool   // it has been read on an admitted call
-	news     bool   // read since the fleet was last told
+	previous   checkpoint
+	admitted   int64  // the cost of all calls admitted
+	learnedSeq uint64 // calls up to this Seq were sent before the last refusal was learned from
+	absences   int32  // admitted calls in a row whose answers left the quota out
 
-	flow  flow
-	trial trial
-	echo  echo
-	crowd crowd
+	suspect      bool // current is a zero that nothing counted down to
+	limitVaries  bool // as it does from one model to another
+	seenAdmitted bool // it has been read on an admitted call
+	unshared     bool // it has been read since the fleet was last told
+
+	refill      refill      // it refills continuously
+	refillCheck refillCheck // it may do, although it looks like a window
+	expiry      expiry      // what a call spent comes back a window later
+	sharing     sharing     // other clients draw on it
+	coverage    coverage    // only some routes draw on it
+	overdraft   overdraft   // it is not enforced
 }
 
-// need returns what a call costs here. One that does not say is taken to cost
-// something, or it would be sent into an exhausted quota.
-func (m *meter) need(cost limit.Cost) float64 {
+// A charge is what one call asks of one quota.
+type charge struct {
+	cost    float64
+	reserve float64 // what must be left after it
+}
+
+func (ch charge) total() float64 { return ch.cost + ch.reserve }
+
+// charge takes a call that states no cost to cost something, or it would be sent
+// into an exhausted quota. No reserve keeps a call from a quota that is full.
+func (m *meter) charge(cost limit.Cost, reserve float64) charge {
+	ch := charge{cost: 1}
 	if n, ok := cost.Stated(m.unit); ok {
-		return float64(n)
+		ch.cost = float64(n)
 	}
-	return 1
+	if reserve > 0 {
+		const roundingError = 1e-9
+		ch.reserve = max(0, min(math.Floor(reserve*m.size()+roundingError), m.size()-ch.cost))
+	}
+	return ch
 }
 
-func (m *meter) pending(f *flight) float64 { return float64(f.pending.Of(m.unit, 1)) }
+// pending returns the cost of the calls in flight that draw on the quota.
+func (m *meter) pending(f *flight) float64 {
+	return max(0, float64(f.pending.Of(m.unit, 1))-m.coverage.exemptCost)
+}
 
-func (m *meter) size() float64 { return float64(max(m.top, m.limit, 1)) }
+// pendingCalls returns how many they are.
+func (m *meter) pendingCalls(f *flight) int {
+	return max(0, f.pending.Calls()-len(m.coverage.exemptCalls))
+}
+
+func (m *meter) size() float64 { return float64(max(m.most, m.limit, 1)) }
 
 // level returns what the server has left at now, before the calls in flight.
 func (m *meter) level(f *flight, now time.Time) float64 {
 	if !m.predicts(f) {
 		return m.left
 	}
-	return max(m.left, min(m.left+m.flow.rate*now.Sub(m.at).Seconds(), m.size()+m.pending(f)))
+	refilled := m.left + m.refill.rate*now.Sub(m.leftAt).Seconds()
+	return max(m.left, min(refilled, m.size()+m.pending(f)))
 }
 
 func (m *meter) credit(f *flight, now time.Time) float64 {
-	return m.level(f, now)*m.crowd.portion(f) - m.pending(f)
+	return m.level(f, now)*m.sharing.portion(f) - m.pending(f)
 }
 
-func (m *meter) isWindow() bool { return !m.flow.known && !m.current.reset.IsZero() }
+// spare returns the credit above the reserve of ch.
+func (m *meter) spare(f *flight, now time.Time, ch charge) float64 {
+	return (m.level(f, now)-ch.reserve)*m.sharing.portion(f) - m.pending(f)
+}
+
+func (m *meter) isWindow() bool { return !m.refill.known && !m.current.reset.IsZero() }
 
 // predicts reports whether the refill can be counted on before it is reported.
 func (m *meter) predicts(f *flight) bool {
-	return m.flow.known && m.flow.rate > 0 && !m.crowd.present(f)
+	return m.refill.known && m.refill.rate > 0 && !m.sharing.active(f)
 }
 
-func (m *meter) isSharedFlow(f *flight) bool { return m.flow.known && m.crowd.present(f) }
+func (m *meter) sharesRefill(f *flight) bool { return m.refill.known && m.sharing.active(f) }
 
-// next adds the meter's waits for a call of this cost.
-func (m *meter) next(w *Wait, f *flight, now time.Time, cost limit.Cost, spread float64) {
-	need, credit := m.need(cost), m.credit(f, now)
+// capsEveryCall reports whether a call that costs more than the limit is sure to be refused.
+func (m *meter) capsEveryCall() bool {
+	return m.limit > 0 && !m.limitVaries && !m.overdraft.active && !m.coverage.partial()
+}
+
+// next adds the meter's waits for a call.
+func (m *meter) next(w *Wait, f *flight, now time.Time, ch charge, spread float64) {
+	short := m.spare(f, now, ch) < ch.cost
 	switch {
-	case need == 0:
+	case ch.cost == 0:
 		return
-	case m.asked && credit < need:
+	case m.overdraft.active:
+		m.nextOverdrawn(w, f, now, ch)
+		return
+	case m.retryAfter && short:
 		w.hold(m.reset, Quota)
 	case m.predicts(f):
-		m.nextInFlow(w, f, need)
-	case m.isSharedFlow(f):
-		m.nextInCrowd(w, f, need)
-	case credit < need && !m.crowd.worthAsking(m, f, need):
-		m.nextInWindow(w, f, need)
+		m.nextInRefill(w, f, ch)
+	case m.sharesRefill(f):
+		m.nextInSharedRefill(w, f, ch)
+	case short && !m.othersLeaveEnough(f, ch):
+		m.nextInWindow(w, f, ch)
 	}
-	// By the credit as of the last news, so that a wait does not depend on when it is asked for.
-	if pace := m.easedPace(f, m.credit(f, m.at), spread); pace > 0 {
-		w.ease(f.sent.Add(limit.Seconds(need/pace)), Quota)
+	// By the credit as of leftAt, so that a wait does not depend on when it is asked for.
+	if pace := m.easedPace(f, m.spare(f, m.leftAt, ch), spread); pace > 0 {
+		w.ease(m.lastSent.Add(limit.Seconds(ch.cost/pace)), Quota)
 	}
 }
 
 // nextInWindow is next for a window that has no credit.
-func (m *meter) nextInWindow(w *Wait, f *flight, need float64) {
-	echo := m.echo.due(m, f, need)
-	due := limit.Sooner(echo, m.trial.due(m, f))
+func (m *meter) nextInWindow(w *Wait, f *flight, ch charge) {
+	expires := m.expiryDue(f, ch)
+	due := limit.Sooner(expires, m.refillCheckDue(f)).Add(m.reserveRecovery(ch))
 	switch {
-	case m.echo.sure() && !echo.Equal(m.reset):
-		w.pace(echo, Quota)
-	case !m.scouted.IsZero():
-		w.ease(m.scouted.Add(max(scoutPatience, 2*f.minRTT)), Scout)
-	case m.left < need && !m.current.reset.IsZero():
+	case m.expiry.proven() && !expires.Equal(m.reset):
+		w.pace(expires, Quota)
+	case !m.scoutSent.IsZero():
+		w.pace(m.scoutSent.Add(m.scoutWait(f)), Scout)
+	case m.left < ch.total() && !m.current.reset.IsZero():
 		w.hold(due, Quota)
 	default:
 		w.pace(due, Quota) // a guess, or the calls in flight may yet cost less
 	}
+}
+
+// scoutWait returns how long calls wait for the answer to the first after a reset.
+// Only that can help once a whole quota has been sent, or if resets bring less.
+func (m *meter) scoutWait(f *flight) time.Duration {
+	if m.left >= m.size() || m.wholeness < 0 {
+		return max(refusalWithin, 2*f.rtt)
+	}
+	return max(refusalWithin, 2*f.minRTT)
+}
+
+// reserveRecovery returns how long after the reset a reserve that has been drawn
+// on is back, in a window that comes back bit by bit. Without that wait, the
+// call that follows each reset would take whatever came back.
+func (m *meter) reserveRecovery(ch charge) time.Duration {
+	if m.left >= ch.reserve || m.wholeness >= 0 {
+		return 0
+	}
+	return limit.Seconds(m.longest.Seconds() * (ch.reserve - m.left) / m.size())
 }
 
 // easedPace returns the pace, in units a second, that courtesy sets; 0 for none.
@@ -127,27 +190,27 @@ func (m *meter) easedPace(f *flight, credit, spread float64) float64 {
 	if spread < 0 || m.current.reset.IsZero() {
 		return 0
 	}
-	return cmp.Or(m.spreadPace(f, credit, spread), m.crowd.fairPace(m, f))
+	return cmp.Or(m.spreadPace(f, credit, spread), m.fairPace(f))
 }
 
 // spreadPace returns the pace that makes the credit last until the reset, or 0
 // if it is not to be spread.
 func (m *meter) spreadPace(f *flight, credit, spread float64) float64 {
-	if credit > cmp.Or(spread, defaultSpread)*m.size()*m.crowd.portion(f) {
+	if credit > cmp.Or(spread, defaultSpread)*m.size()*m.sharing.portion(f) {
 		return 0
 	}
 	// From the last call rather than now, so that the gap does not shrink as it passes.
-	horizon := m.current.reset.Sub(f.sent)
+	horizon := m.current.reset.Sub(m.lastSent)
+	// In a sliding window each delay would recur; of a shared one, others take the rest.
+	wasteful := horizon > spreadWithin || m.expiry.proven() || m.sharing.active(f)
 	switch {
 	case m.predicts(f):
-		return m.flow.rate + max(0, credit)/max(horizon, f.rtt, time.Millisecond).Seconds()
-	case m.flow.known:
-		return 0
-	case spread == 0 && (horizon > spreadWithin || m.echo.sure() || m.crowd.present(f)):
-		// In a sliding window each delay would recur; in a crowd, others take the rest.
+		return m.refill.rate + max(0, credit)/max(horizon, f.rtt, time.Millisecond).Seconds()
+	case m.refill.known, spread == 0 && wasteful:
 		return 0
 	}
-	if horizon -= m.current.grain + f.minRTT; horizon <= 0 {
+	horizon -= m.current.grain + f.minRTT
+	if horizon <= 0 {
 		return 0
 	}
 	return (max(0, credit) + 1) / horizon.Seconds()
@@ -157,41 +220,51 @@ func (m *meter) spreadPace(f *flight, credit, spread float64) float64 {
 func (m *meter) pace(f *flight, now time.Time, spread float64) float64 {
 	credit := m.credit(f, now)
 	switch {
-	case m.isSharedFlow(f):
-		return m.crowd.paceAt(m, f, 1)
-	case m.predicts(f) && credit < 1+m.flow.margin(m, f):
-		return m.flow.rate
+	case m.overdraft.active:
+		return 0
+	case m.sharesRefill(f):
+		return m.sharedPace(f, charge{cost: 1})
+	case m.predicts(f) && credit < 1+m.margin(f):
+		return m.refill.rate
 	}
 	return m.easedPace(f, credit, spread)
 }
 
 // sent notes on what grounds c went, so that its answer can bear them out.
-func (m *meter) sent(f *flight, c Call) {
-	need := m.need(c.Cost)
-	m.left, m.at = m.level(f, c.Sent), limit.Later(m.at, c.Sent)
-	if m.flow.known {
-		m.flow.waited = m.credit(f, c.Sent) < need+1+m.flow.margin(m, f)
-		m.crowd.throttled = m.crowd.present(f) && m.crowd.paces(m, f, c, need)
-	} else {
-		m.sentInWindow(f, c, need)
+func (m *meter) sent(f *flight, c *Call, ch charge) {
+	m.left, m.leftAt = m.level(f, c.Sent), limit.Later(m.leftAt, c.Sent)
+	switch {
+	case m.overdraft.active:
+		m.sentOverdrawn(f, c, ch)
+	case m.refill.known:
+		m.refill.waited = m.spare(f, c.Sent, ch) < ch.cost+1+m.margin(f)
+		m.sharing.throttled = m.sharing.active(f) && m.timedBySharedPace(f, c, ch)
+	default:
+		m.sentInWindow(f, c, ch)
 	}
-	m.echo.sent(m, c, need)
-	m.asked = false
+	m.logCall(c.Sent, ch.cost)
+	m.lastSent, m.retryAfter = c.Sent, false
 }
 
-func (m *meter) sentInWindow(f *flight, c Call, need float64) {
-	short, reset := m.credit(f, c.Sent) < need, !c.Sent.Before(m.reset)
-	early := short && !reset && !m.asked
-	echoed := (early || short && m.echo.sure()) && !c.Sent.Before(m.echo.due(m, f, need))
-	if echoed {
-		m.echo.early = c.Seq
+func (m *meter) sentInWindow(f *flight, c *Call, ch charge) {
+	short := m.spare(f, c.Sent, ch) < ch.cost
+	afterReset := !c.Sent.Before(m.reset)
+	early := short && !afterReset && !m.retryAfter
+	expired := (early || short && m.expiry.proven()) && !c.Sent.Before(m.expiryDue(f, ch))
+	if expired {
+		m.expiry.earlySeq = c.Seq
 	}
+	checksRefill := early && !c.Sent.Before(m.refillCheckDue(f))
+	exceeds := m.left-m.pending(f) < ch.total()
 	switch {
-	case echoed && m.echo.sure():
-	case m.scouted.IsZero() && (reset || m.left-m.pending(f) < need || early && !c.Sent.Before(m.trial.due(m, f))):
-		m.scouted, m.trial.trying = c.Sent, early && !echoed
-	case !m.scouted.IsZero() && short && !m.echo.sure():
-		// The scout is slow rather than refused: expect what the last reset brought.
-		m.left, m.scouted = max(m.left, m.yield), c.Sent
+	case expired && m.expiry.proven():
+	case m.scoutSent.IsZero() && (afterReset || exceeds || checksRefill):
+		m.scoutSent, m.refillCheck.running = c.Sent, early && !expired
+	case !m.scoutSent.IsZero() && short && !m.expiry.proven():
+		// The scout is slow rather than refused.
+		if m.wholeness > 0 && !m.refillCheck.running && afterReset {
+			m.left = m.size()
+		}
+		m.scoutSent = c.Sent
 	}
 }

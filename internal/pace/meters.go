@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -9,35 +10,54 @@ import (
 )
 
 // meters follows all the quotas that a server reports.
-type meters struct{ all []meter }
+type meters struct {
+	all       []meter
+	lastRoute uint64 // of the latest call admitted; 0 before the first
+
+	// A zero that nothing counted down to has been read since the last refusal.
+	// One is believed, as another client may have spent the quota. More come from a cache.
+	sawSuddenZero bool
+}
 
 func (ms *meters) empty() bool { return len(ms.all) == 0 }
 
-// clone returns a copy of ms that shares nothing with it.
+// clone returns a copy of ms that shares nothing with it and has no call in flight.
 func (ms *meters) clone() meters {
-	all := slices.Clone(ms.all)
-	for i := range all {
-		all[i].echo.log = all[i].echo.log.Clone()
+	clone := *ms
+	clone.all = slices.Clone(ms.all)
+	for i := range clone.all {
+		m := &clone.all[i]
+		m.expiry.log = m.expiry.log.Clone()
+		m.coverage = m.coverage.clone()
+		m.scoutSent = time.Time{}
 	}
-	return meters{all}
+	return clone
 }
 
 func (ms *meters) next(w *Wait, f *flight, now time.Time, d Demand, o *Options) {
 	for i := range ms.all {
-		ms.all[i].next(w, f, now, d.Cost, o.Spread)
+		if m := &ms.all[i]; m.coverage.includes(d.Route) {
+			m.next(w, f, now, m.charge(d.Cost, d.Reserve), o.Spread)
+		}
 	}
 }
 
 func (ms *meters) sent(f *flight, c Call) {
 	for i := range ms.all {
-		ms.all[i].sent(f, c)
+		m := &ms.all[i]
+		ch := m.charge(c.Cost, c.Reserve)
+		if m.coverage.includes(c.Route) {
+			m.sent(f, &c, ch)
+		} else {
+			m.coverage.exempt(f, c.Seq, ch.cost)
+		}
 	}
 }
 
 // followsReset reports whether c, just sent, is the first after a reported reset.
 func (ms *meters) followsReset(c Call) bool {
 	for i := range ms.all {
-		if ms.all[i].scouted.Equal(c.Sent) {
+		if ms.all[i].scoutSent.Equal(c.Sent) {
 			return true
 		}
 	}
@@ -47,22 +67,62 @@ func (ms *meters) followsReset(c Call) bool {
 // read takes in an answer, and reports whether a meter accounts for it being a
 // refusal.
 func (ms *meters) read(f *flight, c Call, now time.Time, a *Answer) (explained bool) {
-	for _, r := range a.Readings {
-		known := slices.ContainsFunc(ms.all, func(m meter) bool { return m.name == r.Name })
-		if !known && len(ms.all) < dialect.MaxReadings {
-			ms.all = append(ms.all, meter{name: r.Name, unit: r.Unit})
-		}
+	if a.Verdict == Refused {
+		ms.sawSuddenZero = false
 	}
-	for i := range ms.all {
+	for i := range a.Readings {
+		ms.add(f, &c, &a.Readings[i])
+	}
+	for i := len(ms.all) - 1; i >= 0; i-- {
 		m := &ms.all[i]
-		if j := slices.IndexFunc(a.Readings, func(r dialect.Reading) bool { return r.Name == m.name }); j >= 0 {
-			explained = m.read(f, c, now, a, &a.Readings[j]) || explained
+		m.coverage.answered(c.Seq)
+		report := findReading(a.Readings, m.name)
+		sudden := report != nil && ms.isSuddenZero(m, f, &c, a, report)
+		if report == nil || sudden && ms.sawSuddenZero {
+			m.readAbsence(&c, now, a)
 		} else {
-			m.missed(c, now, a)
+			m.suspect = m.suspect || sudden
+			explained = m.read(f, &c, now, a, report) || explained
+		}
+		ms.sawSuddenZero = ms.sawSuddenZero || sudden
+		if m.obsolete(now) {
+			ms.all = slices.Delete(ms.all, i, i+1)
 		}
 	}
-	ms.all = slices.DeleteFunc(ms.all, func(m meter) bool { return m.gone() })
+	if a.served() {
+		ms.lastRoute = c.Route
+	}
 	return explained
+}
+
+// served reports whether the call was admitted and did not fail. An error page
+// often comes from a gateway that knows nothing of the quota.
+func (a *Answer) served() bool { return a.Verdict == Admitted && a.Fault == NoFault }
+
+// add starts a meter for a quota that has none, if there is room.
+func (ms *meters) add(f *flight, c *Call, report *dialect.Reading) {
+	for i := range ms.all {
+		if ms.all[i].name == report.Name {
+			return
+		}
+	}
+	if len(ms.all) == dialect.MaxReadings {
+		return
+	}
+	m := meter{name: report.Name, unit: report.Unit, lastSent: f.sent}
+	if ms.lastRoute != 0 && ms.lastRoute != c.Route {
+		m.coverage.learn(ms.lastRoute, false)
+	}
+	ms.all = append(ms.all, m)
+}
+
+func findReading(readings []dialect.Reading, name string) *dialect.Reading {
+	for i := range readings {
+		if readings[i].Name == name {
+			return &readings[i]
+		}
+	}
+	return nil
 }
 
 // describe adds the tightest quota to s.
@@ -71,8 +131,8 @@ func (ms *meters) describe(s *State, f *flight, now time.Time, o *Options) {
 	for i := range ms.all {
 		m := &ms.all[i]
 		credit := max(0, m.credit(f, now))
-		if share := credit / float64(max(1, m.top)); share < tightest {
-			tightest, s.Unit, s.Remaining, s.Reset = share, m.unit, int64(credit), m.reset
+		if share := credit / float64(max(1, m.most)); share < tightest {
+			tightest, s.Unit, s.Remaining, s.Reset = share, m.unit, toCount(credit), m.reset
 		}
 		if pace := m.pace(f, now, o.Spread); pace > 0 && (s.Pace == 0 || pace < s.Pace) {
 			s.Pace, s.Cause = pace, Quota
@@ -80,12 +140,49 @@ func (ms *meters) describe(s *State, f *flight, now time.Time, o *Options) {
 	}
 }
 
+// toCount rounds an amount down to the range of a count. The greatest int64,
+// which servers send for "no limit", is beyond that range as a float64.
+func toCount(amount float64) int64 {
+	if amount >= math.MaxInt64 {
+		return math.MaxInt64
+	}
+	return int64(max(0, amount))
+}
+
+// Challenge is for when a call is about to be given up rather than wait. If it
+// waits for a spent quota that may not be enforced, the next call is let through
+// to find out, and Challenge returns true: Next is then worth asking again.
+func (p *Pacer) Challenge(now time.Time, d Demand, o *Options) (accepted bool) {
+	if !o.Headers || p.Probing() {
+		return false
+	}
+	for i := range p.meters.all {
+		m := &p.meters.all[i]
+		if !m.coverage.includes(d.Route) || !m.overdraft.mayStart(now) || m.current.refused {
+			continue
+		}
+		var w Wait
+		m.next(&w, &p.flight, now, m.charge(d.Cost, 0), o.Spread)
+		if w.Paced.After(now) {
+			m.startOverdraft()
+			accepted = true
+		}
+	}
+	return accepted
+}
+
 // Fits reports whether every reported quota is large enough for cost.
 func (p *Pacer) Fits(cost limit.Cost, o *Options) bool {
-	return !o.Headers || !slices.ContainsFunc(p.meters.all, func(m meter) bool {
-		n, _ := cost.Stated(m.unit)
-		return m.limit > 0 && !m.varies && n > max(m.limit, m.top)
-	})
+	if !o.Headers {
+		return true
+	}
+	for i := range p.meters.all {
+		m := &p.meters.all[i]
+		if n, _ := cost.Stated(m.unit); n > max(m.limit, m.most) && m.capsEveryCall() {
+			return false
+		}
+	}
+	return true
 }
 
 // A Budget is what is left of a reported window.
@@ -102,16 +199,27 @@ func (p *Pacer) Budgets(now time.Time, o *Options) []Budget {
 	var budgets []Budget
 	for i := range p.meters.all {
 		m := &p.meters.all[i]
-		if m.news && o.Headers && m.isWindow() && m.reset.After(now) {
+		if o.Headers && m.hasNewBudget() && m.reset.After(now) {
 			reset := limit.Sooner(m.reset, now.Add(min(o.Belief, limit.Forever)))
-			budgets = append(budgets, Budget{m.name, m.unit, m.limit, int64(max(0, m.left)), reset})
+			budgets = append(budgets, Budget{m.name, m.unit, m.limit, toCount(m.left), reset})
 		}
-		m.news = false
+		m.unshared = false
 	}
 	return budgets
 }
 
 // JustSpent reports whether Budgets would tell of a window with nothing left.
 func (p *Pacer) JustSpent() bool {
-	return slices.ContainsFunc(p.meters.all, func(m meter) bool { return m.news && m.isWindow() && m.left < 1 })
+	for i := range p.meters.all {
+		if m := &p.meters.all[i]; m.left < 1 && m.hasNewBudget() {
+			return true
+		}
+	}
+	return false
+}
+
+// hasNewBudget reports whether a fleet has yet to hear of the meter's window. A
+// budget binds every call of every member, so only a quota that does so has one.
+func (m *meter) hasNewBudget() bool {
+	return m.unshared && m.isWindow() && !m.overdraft.active && !m.coverage.partial()
 }

@@ -41,6 +41,8 @@ type Call struct {
 	Cost   limit.Cost
 	Queued bool // it had to wait
 
+	Reserve float64 // as Demand.Reserve
+
 	Route uint64 // a hash of the method and the path without its ids
 	ID    uint64 // the same for every attempt of one call
 }

@@ -19,136 +19,186 @@ const (
 	// counted first, on any network worth pacing on.
 	overtaking = 50 * time.Millisecond
 
-	// maxMissed is how many answers in a row may leave a quota out before it is
-	// forgotten. Some APIs report a quota on some routes only.
-	maxMissed = 100
+	// nearlyFullShare of a fixed window is seen left in it, however slow the answers.
+	nearlyFullShare = 0.75
+
+	// maxAbsences is how many answers in a row may leave a quota out before it
+	// is forgotten.
+	maxAbsences = 100
 )
 
 // A reading is one report of a quota.
 type reading struct {
 	remaining   int64
 	sent, heard time.Time // its call's start and end
-	seen        uint64    // the latest call sent when it arrived
+	latestSeq   uint64    // of the calls sent before it arrived
 	reset       time.Time // as stated; zero if not
 	grain       time.Duration
 	window      time.Duration
+	refused     bool
 }
 
-// sure returns the time before which a window cannot have reset. It allows a
-// grain for the rounding, half for the Date, and the time that the answer took.
-func (r *reading) sure() time.Time {
+// earliestReset returns the time before which a window cannot have reset. It
+// allows a grain for the rounding, half for the Date, and the answer's delay.
+func (r *reading) earliestReset() time.Time {
 	if r.reset.IsZero() {
 		return r.reset
 	}
 	return r.reset.Add(-r.grain*3/2 - r.heard.Sub(r.sent))
 }
 
-// A mark is an earlier reading. Against it, one from a call that was sent after
-// it arrived shows whether the quota has moved by more than our calls explain.
-type mark struct {
+// A checkpoint is an earlier reading. Against it, one from a call that was sent
+// after it arrived shows whether the quota has moved by more than our calls explain.
+type checkpoint struct {
 	reading
-	answered int64
+	admitted int64
 }
+
+// spent returns the cost of our calls that were admitted since the checkpoint.
+func (m *meter) spent() float64 { return float64(m.admitted - m.previous.admitted) }
 
 // read takes in the report from the answer to c. It reports whether the meter
 // accounts for a refusal, so that no slower pace need be inferred from it.
-func (m *meter) read(f *flight, c Call, now time.Time, a *Answer, report *dialect.Reading) (explained bool) {
+func (m *meter) read(f *flight, c *Call, now time.Time, a *Answer, report *dialect.Reading) (explained bool) {
 	if report.Limit != m.limit && report.Limit > 0 {
-		// What was learned may have been of another quota.
-		*m = meter{name: m.name, unit: m.unit, limit: report.Limit, trusted: m.trusted, varies: m.limit > 0}
+		m.changeLimit(report.Limit)
 	}
-	r := reading{report.Remaining, c.Sent, now, f.last, report.Reset, report.Grain, report.Window}
-	need := m.need(c.Cost)
-	if a.Verdict == Admitted {
-		m.answered, m.trusted = m.answered+int64(need), true
-	}
-	if !r.reset.IsZero() {
-		m.longest = max(m.longest, r.reset.Sub(now), r.grain)
-	}
-	m.top, m.misses, m.news = max(m.top, r.remaining), 0, true
+	ch := m.charge(c.Cost, c.Reserve)
+	empty := float64(report.Remaining) < ch.cost
+	r := reading{report.Remaining, c.Sent, now, f.last, report.Reset, report.Grain, report.Window, empty && a.Verdict == Refused}
+	m.tally(c, a, &r, ch)
 
 	first := m.current.sent.IsZero()
-	fresh, independent := first || c.Seq > m.current.seen, first || c.Seq > m.mark.seen
-	scout := !m.scouted.IsZero() && (fresh || !c.Sent.Before(m.scouted))
-	spentOut := a.Verdict == Refused && float64(r.remaining) < need
+	contradicts := m.suspect && !empty && m.current.sent.Sub(r.sent) < overtaking
+	fresh := first || contradicts || c.Seq > m.current.latestSeq || r.sent.Sub(m.current.sent) >= overtaking
+	independent := first || c.Seq > m.previous.latestSeq
+	scout := !m.scoutSent.IsZero() && (fresh || !c.Sent.Before(m.scoutSent))
 
-	echoed := m.echo.answered(c, spentOut)
+	unenforced := m.judgeEnforcement(f, c, a, &r, ch, fresh)
+	// A call that took from the reserve would have been refused without one.
+	tookReserve := float64(r.remaining) < ch.reserve && float64(m.previous.remaining-r.remaining) >= m.spent()
+	early := m.expiry.answered(c.Seq, r.refused || tookReserve)
+	if a.Verdict == Refused {
+		m.expiry.log.Remove(c.Sent, int64(ch.cost))
+	}
 	if independent {
-		m.echo.read(m, f, &r)
+		m.measureWindow(f, &r)
 	}
 	switch {
 	case first:
-		m.meet(f, c, &r, report.Refills, spentOut)
-	case spentOut && c.Seq > m.informed:
-		if m.informed = f.last; !echoed {
-			m.mistaken(f, &r, need, scout)
+		m.readFirst(f, c, &r, report.Refills)
+	case unenforced, m.suspect:
+		m.refill.restartBaseline()
+	case r.refused && c.Seq > m.learnedSeq:
+		m.learnedSeq, m.wholeness = f.last, min(m.wholeness, 0)
+		if !early {
+			m.learnFromRefusal(f, &r, ch, scout)
 		}
+	case tookReserve && scout && m.refillCheck.running:
+		m.refillCheck.fail()
 	case independent && a.Verdict == Admitted:
-		m.crowd.compare(m, f, &r, need)
-		m.flow.compare(m, f, &r, need, scout)
+		m.measureSharing(f, &r, ch)
+		m.measureRefill(f, &r, ch, scout)
 	}
 
-	if m.believe(f, &r, need, fresh) && scout {
-		m.scouted, m.yield = time.Time{}, m.left
+	if fresh || m.supersedes(f, &r) {
+		m.believe(f, &r, ch, fresh)
+		m.suspect = m.suspect && empty && !r.refused
+		if scout {
+			m.scoutSent = time.Time{}
+		}
 	}
-	if independent {
-		m.mark = mark{m.current, m.answered}
-		m.mark.seen = f.last
+	if independent || contradicts {
+		m.previous = checkpoint{m.current, m.admitted}
+		m.previous.latestSeq = f.last
 	}
-	m.obey(now, a)
-	return spentOut && (first || m.trusted && (m.isWindow() || m.flow.known))
+	m.obeyRetryAfter(now, a)
+	understood := first || m.seenAdmitted && (m.isWindow() || m.refill.known)
+	return r.refused && understood && !unenforced
 }
 
-// meet learns what it can from a first reading.
-func (m *meter) meet(f *flight, c Call, r *reading, refills, spentOut bool) {
-	m.informed = f.last
+// changeLimit forgets how the quota behaves, which may have been true of another.
+func (m *meter) changeLimit(to int64) {
+	*m = meter{
+		name: m.name, unit: m.unit, limit: to, lastSent: m.lastSent,
+		suspect: m.suspect, limitVaries: m.limit > 0, seenAdmitted: m.seenAdmitted,
+		coverage: m.coverage, overdraft: m.overdraft,
+	}
+}
+
+// tally takes in what is true of a reading however old it is.
+func (m *meter) tally(c *Call, a *Answer, r *reading, ch charge) {
+	if a.Verdict == Admitted {
+		m.admitted += int64(ch.cost)
+		m.seenAdmitted = true
+	}
+	if !r.reset.IsZero() {
+		m.longest = max(m.longest, r.reset.Sub(r.heard), r.grain)
+	}
+	m.most = max(m.most, r.remaining)
+	if float64(r.remaining)+ch.cost >= nearlyFullShare*m.size() || m.nearlyFull.IsZero() {
+		m.nearlyFull = r.heard
+	}
+	m.absences, m.unshared = 0, true
+	m.coverage.learn(c.Route, true)
+}
+
+// readFirst learns what it can from a first reading.
+func (m *meter) readFirst(f *flight, c *Call, r *reading, refills bool) {
+	m.learnedSeq = f.last
 	if refills && !r.reset.IsZero() {
-		m.flow = flow{known: true, bucket: true, rate: m.statedRate(r)}
+		m.refill = refill{known: true, bucket: true, rate: m.statedRate(r)}
 	}
-	if spentOut && f.beforeLast == 0 && f.last == c.Seq {
-		m.crowd.clash() // it was our only call, so someone else has spent it
+	if r.refused && f.beforeLast == 0 && f.last == c.Seq {
+		m.sharing.confirm() // it was our only call, so someone else has spent it
 	}
 }
 
-// mistaken learns from a refusal that the meter should have foreseen.
-func (m *meter) mistaken(f *flight, r *reading, need float64, scout bool) {
+// learnFromRefusal learns from a refusal that the meter should have foreseen.
+func (m *meter) learnFromRefusal(f *flight, r *reading, ch charge, scout bool) {
 	switch {
-	case m.flow.known:
-		m.flow.refused(m, f)
-	case m.trial.trying:
-		m.trial.fail()
+	case m.refill.known:
+		m.refusedInRefill(f)
+	case m.refillCheck.running:
+		m.refillCheck.fail()
 	case !scout:
-		m.crowd.clash()
+		m.sharing.confirm()
 	case r.reset.After(m.current.reset.Add(r.grain / 2)):
 		// A new window with nothing in it yet, as a sliding counter's begins.
-		m.trial.consider(m, r, need, false)
-		m.late = m.trial.after
+		m.planRefillCheck(r, ch, false)
+		m.resetLag = m.refillCheck.after
 	}
 }
 
-// believe makes r the current reading, unless it may be older. A higher count
-// is believed only from a fresh call, sent after the current one was known; any
-// other may have been counted before it.
-func (m *meter) believe(f *flight, r *reading, need float64, fresh bool) bool {
-	left := float64(r.remaining)
-	if m.predicts(f) {
-		left += m.flow.rate * r.heard.Sub(r.sent).Seconds()
+// levelAtArrival returns what r leaves at the time that it was heard.
+func (m *meter) levelAtArrival(f *flight, r *reading) float64 {
+	if !m.predicts(f) {
+		return float64(r.remaining)
 	}
-	if !fresh && (left > m.level(f, r.heard) || m.current.sent.Sub(r.sent) >= overtaking) {
-		return false
-	}
-	m.current, m.left, m.at, m.asked = *r, left, r.heard, false
+	return float64(r.remaining) + m.refill.rate*r.heard.Sub(r.sent).Seconds()
+}
 
-	switch now := r.heard; {
+// supersedes reports whether r, whose call was sent before the current reading
+// arrived, was counted after it. One that shows more left may not have been.
+func (m *meter) supersedes(f *flight, r *reading) bool {
+	return m.levelAtArrival(f, r) <= m.level(f, r.heard) && m.current.sent.Sub(r.sent) < overtaking
+}
+
+// believe makes r the current reading.
+func (m *meter) believe(f *flight, r *reading, ch charge, fresh bool) {
+	now := r.heard
+	m.current, m.left, m.leftAt, m.retryAfter = *r, m.levelAtArrival(f, r), now, false
+
+	switch {
 	case r.reset.After(now):
-		m.reset = r.reset.Add(m.late)
+		m.reset = r.reset.Add(m.resetLag)
 	case !r.reset.IsZero():
 		// Rounded down, or stale: either way it tells only that it is near.
 		m.reset = limit.Later(r.reset.Add(r.grain), now.Add(r.grain/4))
 	case r.window > 0 && r.window <= maxGuess:
 		m.reset = now.Add(r.window)
 	default:
-		if left >= need {
+		if m.left >= ch.total() {
 			m.guess = 0
 		} else if fresh {
 			m.guess = min(2*m.guess, maxGuess)
@@ -156,30 +206,50 @@ func (m *meter) believe(f *flight, r *reading, need float64, fresh bool) bool {
 		m.guess = max(m.guess, firstGuess)
 		m.reset = now.Add(m.guess)
 	}
-	return true
 }
 
-// obey lets the Retry-After of a refusal beat the reset.
-func (m *meter) obey(now time.Time, a *Answer) {
+// obeyRetryAfter lets the wait that a refusal names beat the reset.
+func (m *meter) obeyRetryAfter(now time.Time, a *Answer) {
 	if a.Verdict == Refused && a.Wait > 0 {
-		m.reset, m.asked, m.scouted = now.Add(a.Wait), true, time.Time{}
+		m.reset, m.retryAfter, m.scoutSent = now.Add(a.Wait), true, time.Time{}
 	}
 }
 
-// missed takes in an answer to c that does not mention the quota.
-func (m *meter) missed(c Call, now time.Time, a *Answer) {
-	if need := m.need(c.Cost); a.Verdict != Refused {
-		m.left, m.answered = m.left-need, m.answered+int64(need)
+// readAbsence takes in an answer to c that does not mention the quota.
+func (m *meter) readAbsence(c *Call, now time.Time, a *Answer) {
+	if a.served() {
+		m.coverage.learn(c.Route, false)
 	}
-	if a.Verdict == Admitted {
-		if m.misses++; m.left < 0 {
-			m.misses = maxMissed // there was no credit, so it does not apply
+	if m.coverage.includes(c.Route) {
+		m.chargeUnreported(c, now, a)
+	} else if c.Sent.Equal(m.scoutSent) {
+		m.scoutSent = time.Time{}
+	}
+}
+
+// chargeUnreported is readAbsence for a call that draws on the quota.
+func (m *meter) chargeUnreported(c *Call, now time.Time, a *Answer) {
+	if a.Verdict != Refused {
+		cost := m.charge(c.Cost, 0).cost
+		m.left -= cost
+		m.admitted += int64(cost)
+	}
+	if a.served() {
+		m.absences++
+		if m.left < 0 && now.Before(m.reset) {
+			m.servedWithoutCredit(c.Seq, now)
 		}
 	}
-	if !c.Sent.Before(m.scouted) {
-		m.scouted = time.Time{}
+	if !c.Sent.Before(m.scoutSent) {
+		m.scoutSent = time.Time{}
 	}
-	m.obey(now, a)
+	m.obeyRetryAfter(now, a)
 }
 
-func (m *meter) gone() bool { return m.misses >= maxMissed }
+// obsolete reports whether the server has stopped reporting the quota, or the
+// routes that report it are no longer called.
+func (m *meter) obsolete(now time.Time) bool {
+	overrun := m.absences > 0 && m.left < 0 && !now.Before(m.reset)
+	unused := m.coverage.partial() && now.Sub(limit.Later(m.reset, m.lastSent)) > overdraftRest
+	return m.current.sent.IsZero() || m.absences >= maxAbsences || overrun || unused
+}

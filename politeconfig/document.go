@@ -114,7 +114,7 @@ func (n node) size() (int, error) {
 			return n.errorf("with aliases expanded, there are more than %d keys and values", maxValues)
 		case depth >= maxDepth && n.Kind != yaml.ScalarNode:
 			return n.errorf("%w", errTooDeep)
-		case n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"):
+		case n.Style&yaml.TaggedStyle != 0 && n.Tag != "!!str" && n.Tag != "!!merge":
 			return n.errorf("a tag such as !include or !env is not understood; write the value itself")
 		}
 		for i := range n.Content {

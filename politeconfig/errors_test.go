@@ -50,6 +50,7 @@ func TestErrorsInAPolicy(t *testing.T) {
 		"partition: {query: [a, b]}":  `partition: expected the name of one parameter`,
 		"group: [a]":                  `group: a list is not a name`,
 		"group: !env GROUP":           `a tag such as !include or !env is not understood`,
+		"group: !!binary aGk=":        `a tag such as`,
 		"MAX-FAULTS: 2":               `"MAX-FAULTS" is a duplicate of the key on line 3`,
 		"partition: header: X-Tenant": `mapping values are not allowed in this context; look there and just above for`,
 	} {

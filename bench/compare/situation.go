@@ -45,8 +45,8 @@ func families() []family {
 	}
 }
 
-func bucket(perSecond, burst int, dialect api.Dialect) server {
-	c := limit(api.TokenBucket, perSecond, second, dialect)
+func silentBucket(perSecond, burst int) server {
+	c := limit(api.TokenBucket, perSecond, second, api.Silent)
 	c.Burst = burst
 	return simple(c)
 }
@@ -60,8 +60,8 @@ func services() []situation {
 	}
 	return []situation{
 		{"no limit", healthy, at(30)},
-		{"80% of a silent limit", bucket(25, 5, api.Silent), at(20)},
-		{"150% of a silent limit", bucket(20, 20, api.Silent), at(30)},
+		{"80% of a silent limit", silentBucket(25, 5), at(20)},
+		{"150% of a silent limit", silentBucket(20, 20), at(30)},
 		{"90% of a reported limit", simple(limit(api.FixedWindow, 100, 5*second, api.IETFDraft8)), at(18)},
 		{"150% of a reported limit", simple(limit(api.FixedWindow, 200, 10*second, api.XRateLimit)), at(30)},
 		{"75% of 8 slots", slots(8, 400*ms), at(15)},
@@ -85,7 +85,7 @@ func severalLimits() []situation {
 			{name: "a job of searches", request: "GET /search?q={id}", calls: 615, workers: 8},
 			{name: "a service of reads", request: getItem, perSecond: 5, lasts: 6 * minute},
 		}},
-		{"writes are limited", split(mentions("POST"), bucket(3, 10, api.Silent), unlimited(0)), []stream{
+		{"writes are limited", split(mentions("POST"), silentBucket(3, 10), unlimited(0)), []stream{
 			{name: "a job of writes", request: `POST /items {"n":{id}}`, calls: 1000, workers: 8},
 			{name: "a service of reads", request: getItem, perSecond: 5, lasts: 5 * minute},
 		}},
@@ -115,11 +115,11 @@ func refusalsInBodies() []situation {
 		return []stream{{request: request, calls: calls, workers: 8}}
 	}
 	return []situation{
-		{"403 rateLimitExceeded, a job", worded(bucket(12, 12, api.Silent), http.StatusForbidden, google), jobOf(2500, getItem)},
-		{"403 rateLimitExceeded, a service at 80%", worded(bucket(12, 4, api.Silent), http.StatusForbidden, google),
+		{"403 rateLimitExceeded, a job", worded(silentBucket(12, 12), http.StatusForbidden, google), jobOf(2500, getItem)},
+		{"403 rateLimitExceeded, a service at 80%", worded(silentBucket(12, 4), http.StatusForbidden, google),
 			[]stream{{request: getItem, perSecond: 9.6, lasts: 4 * minute}}},
-		{"400 ThrottlingException, a job", worded(bucket(8, 16, api.Silent), http.StatusBadRequest, aws), jobOf(2000, `POST / {"Name":"{id}"}`)},
-		{"200 with a GraphQL error, a job", worded(bucket(4, 20, api.Silent), http.StatusOK, graphQL),
+		{"400 ThrottlingException, a job", worded(silentBucket(8, 16), http.StatusBadRequest, aws), jobOf(2000, `POST / {"Name":"{id}"}`)},
+		{"200 with a GraphQL error, a job", worded(silentBucket(4, 20), http.StatusOK, graphQL),
 			jobOf(1500, `POST /graphql {"query":"{order(id:{id}){total}}"}`)},
 		{"429 with the wait in its body, a job", worded(simple(limit(api.FixedWindow, 20, minute, api.RetryAfter)), http.StatusTooManyRequests, telegram),
 			jobOf(810, `POST /sendMessage {"text":"{id}"}`)},

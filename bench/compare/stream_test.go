@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-
-	api "github.com/polite/polite/politetest"
 )
 
 // What a plain client gets can be worked out, which checks the servers and the
@@ -20,14 +18,14 @@ func TestWhatAPlainClientIsServed(t *testing.T) {
 		served float64
 	}{
 		"healthy":          {unlimited(0), 1},
-		"half the rate":    {bucket(10, 10, api.Silent), 0.5},
-		"for each token":   {forEachToken(bucket(1, 1, api.Silent)), 0.18},
+		"half the rate":    {silentBucket(10, 10), 0.5},
+		"for each token":   {forEachToken(silentBucket(1, 1)), 0.18},
 		"one slot":         {slots(1, 50*ms), 0.5}, // Erlang B, at a load of 1
 		"down for a fifth": {split(during(20*second, 10*second), down, unlimited(0)), 0.8},
 		"down at random":   {split(atRandom(0.3), down, unlimited(0)), 0.7},
 		"its model":        {split(mentions("small"), down, unlimited(0)), 0},
 		"another model":    {split(mentions("large"), down, unlimited(0)), 1},
-		"refused with 200": {worded(bucket(10, 10, api.Silent), http.StatusOK, "{}"), 0.5},
+		"refused with 200": {worded(silentBucket(10, 10), http.StatusOK, "{}"), 0.5},
 	} {
 		got := situation{server: c.server, streams: []stream{service}}.simulate(t, plain(), 0)[0]
 		assert.InDelta(t, c.served, got.served, 0.04, name)
@@ -43,7 +41,7 @@ func TestALateAnswerIsNotServed(t *testing.T) {
 }
 
 func TestPeersResendAWholeBodyAfterAnyRefusalOrFault(t *testing.T) {
-	limited := worded(bucket(5, 5, api.Silent), http.StatusOK, "{}")
+	limited := worded(silentBucket(5, 5), http.StatusOK, "{}")
 	flaky := split(atRandom(0.2), failing(http.StatusBadGateway, ""), limited)
 	s := situation{
 		server:  split(mentions("whole"), flaky, failing(http.StatusNotFound, "")),

@@ -67,7 +67,7 @@ func run(ctx context.Context, o options, reloads <-chan os.Signal, logger *slog.
 		return err
 	}
 	server := &http.Server{Handler: newProxy(upstream, transport, logger), ReadHeaderTimeout: 10 * time.Second}
-	defer server.Close()
+	defer func() { _ = server.Close() }()
 	stopped := make(chan error, 1)
 	go func() { stopped <- server.Serve(listener) }()
 	logger.Info("listening", "url", "http://"+listener.Addr().String(), "upstream", upstream.Host)

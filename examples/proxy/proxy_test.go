@@ -98,8 +98,8 @@ func (r *rig) call(ctx context.Context, method, path, body string, header http.H
 	return answer{resp.StatusCode, resp.Header.Get("Retry-After"), string(text)}, err
 }
 
-func (r *rig) do(method, path, body string) answer {
-	a, err := r.call(r.Context(), method, path, body, nil)
+func (r *rig) do(method, body string) answer {
+	a, err := r.call(r.Context(), method, "/", body, nil)
 	assert.NoError(r, err)
 	return a
 }
@@ -129,9 +129,9 @@ func TestCurlsShareAQuota(t *testing.T) {
 func TestAHeldCallIsA429WithTheWait(t *testing.T) {
 	api := politetest.New(politetest.Config{Limit: 1, Window: time.Hour, StartSpent: true, Dialect: politetest.RetryAfter})
 	r := start(t, "default: {scope: host}", api)
-	assert.Equal(t, "rate limit exceeded\n", r.do(http.MethodGet, "/", "").body)
+	assert.Equal(t, "rate limit exceeded\n", r.do(http.MethodGet, "").body)
 
-	got := r.do(http.MethodPost, "/", "x")
+	got := r.do(http.MethodPost, "x")
 	assert.Equal(t, http.StatusTooManyRequests, got.status)
 	seconds, err := strconv.Atoi(got.retryAfter)
 	require.NoError(t, err)
@@ -142,10 +142,10 @@ func TestAHeldCallIsA429WithTheWait(t *testing.T) {
 func TestAFullQueueIsA429AndReloadingFreesTheRest(t *testing.T) {
 	api := politetest.New(politetest.Config{})
 	r := start(t, "default: {rates: 1/h, max_queue: 1}", api)
-	require.Equal(t, http.StatusOK, r.do(http.MethodGet, "/", "").status)
+	require.Equal(t, http.StatusOK, r.do(http.MethodGet, "").status)
 	answers := make(chan answer)
 	for range 2 {
-		go func() { answers <- r.do(http.MethodGet, "/", "") }()
+		go func() { answers <- r.do(http.MethodGet, "") }()
 	}
 	assert.Equal(t, answer{http.StatusTooManyRequests, "1", "polite: queue is full\n"}, <-answers)
 
@@ -173,8 +173,8 @@ func TestAWriteIsNeverDuplicated(t *testing.T) {
 					fault(w, req)
 				}
 			}))
-			r.do(http.MethodGet, "/", "") // net/http resends only on a connection that it has used
-			got := r.do(http.MethodPost, "/", body)
+			r.do(http.MethodGet, "") // net/http resends only on a connection that it has used
+			got := r.do(http.MethodPost, body)
 			assert.Equal(t, status, got.status)
 			assert.Empty(t, got.retryAfter)
 			assert.EqualValues(t, 1, writes.Load(), "status %d, body %q", status, body)
@@ -185,7 +185,7 @@ func TestAWriteIsNeverDuplicated(t *testing.T) {
 func TestARefusedWriteIsSentAgainWhole(t *testing.T) {
 	api := politetest.New(politetest.Config{Limit: 9, Window: 200 * time.Millisecond, StartSpent: true, Dialect: politetest.OpenAI, Handler: echo})
 	body := strings.Repeat("x", 2<<20)
-	got := start(t, "{}", api).do(http.MethodPost, "/", body)
+	got := start(t, "{}", api).do(http.MethodPost, body)
 	assert.Equal(t, http.StatusOK, got.status)
 	assert.Len(t, got.body, len("POST / ")+len(body))
 	assert.Equal(t, 1, api.Counts().Executed)
@@ -194,7 +194,7 @@ func TestARefusedWriteIsSentAgainWhole(t *testing.T) {
 func TestTheWriteOfACallerThatLeftIsNotSent(t *testing.T) {
 	api := politetest.New(politetest.Config{})
 	r := start(t, "default: {rates: 1/h, max_queue: 1}", api)
-	r.do(http.MethodGet, "/", "")
+	r.do(http.MethodGet, "")
 
 	ctx, leave := context.WithCancel(t.Context())
 	defer leave()
@@ -238,8 +238,8 @@ func TestNoSecretIsLogged(t *testing.T) {
 		}
 		conn, _, err := http.NewResponseController(w).Hijack()
 		if assert.NoError(t, err) {
-			defer conn.Close()
 			_, _ = fmt.Fprintf(conn, "%s\r\n\r\n", req.RequestURI) // not HTTP
+			assert.NoError(t, conn.Close())
 		}
 	}))
 	header := http.Header{"Authorization": {"Bearer SECRET"}, "Cookie": {"id=SECRET"}}

@@ -9,11 +9,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/ratetext"
 	"github.com/polite/polite/internal/sched"
+	"github.com/polite/polite/internal/scope"
 )
 
 // resolve works out which quotas the call draws on under the current settings.
@@ -30,7 +32,31 @@ func (c *call) resolve() error {
 	if p.Partition != nil {
 		r.Partition = sched.Digest(p.Partition(c.req))
 	}
+	if p.limits.InferScope {
+		r.Kind = scope.KindOf(c.req, c.model())
+	}
 	return nil
+}
+
+// model returns the language model that the request's body asks for, if any.
+func (c *call) model() string {
+	// Clients often put it after the prompt, but most bodies are short.
+	const short, longest = 4 << 10, 256 << 10
+	if c.req.GetBody == nil || c.req.Method != http.MethodPost || c.policy.Bodies == BodiesIgnored || !mayBeJSON(c.req) {
+		return ""
+	}
+	start, whole := c.body.Start(c.ctx, short)
+	name, more := scope.ModelIn(start)
+	if more && !whole && len(start) == short {
+		start, _ = c.body.Start(c.ctx, longest)
+		name, _ = scope.ModelIn(start)
+	}
+	return string(name)
+}
+
+func mayBeJSON(req *http.Request) bool {
+	contentType := req.Header.Get("Content-Type")
+	return contentType == "" || strings.Contains(strings.ToLower(contentType), "json")
 }
 
 // awaitPermit returns nil once the call may be sent.

@@ -189,6 +189,7 @@ func newPolicy(from Policy) (*policy, error) {
 		p.groupKey = sched.GroupPrefix + p.Group
 	}
 	p.limits = sched.Limits{MaxInFlight: p.MaxInFlight, MaxQueue: p.MaxQueue, MaxPause: p.MaxPause, Reserve: p.Reserve, RetryBudget: p.RetryBudget}
+	p.limits.InferScope = p.Scope == ScopeInferred
 	p.limits.Learning = pace.Options{
 		Headers:  p.Learning != LearnOff,
 		Refusals: p.Learning == LearnAll,

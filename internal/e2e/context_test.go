@@ -120,6 +120,7 @@ func TestTokensAreLearnedFromHeaders(t *testing.T) {
 		for cost, within := range map[int][2]time.Duration{1000: {0, 0}, 30000: {10 * sec, 44 * sec}} {
 			t.Run(fmt.Sprint(vendor, " ", cost), func(t *testing.T) {
 				underPolicy(t, polite.Policy{}, func(r *rig) {
+					r.alike()
 					r.on("a", reply)
 					r.do(r.costing(40000), "a")
 					r.between(within[0], within[1], r.do(r.costing(cost), "b").at)

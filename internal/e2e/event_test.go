@@ -60,6 +60,7 @@ func TestEventSaysWhyACallWaited(t *testing.T) {
 		"pause":     {polite.Policy{MaxAttempts: 1}, says(429, "Retry-After: 5")},
 	} {
 		underPolicy(t, tc.policy, func(r *rig) {
+			r.alike()
 			r.on("a", tc.first)
 			r.queue("a", "b")
 			r.calls.Wait()

@@ -119,6 +119,7 @@ func TestHoldAfterAResponse(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			underPolicy(t, polite.Policy{}, func(r *rig) {
+				r.alike()
 				r.on("a", tc.reply)
 				assert.Equal(r, tc.reply.body, r.do(polite.WithoutRetry(r.ctx), "a").body)
 				r.afterWait(tc.hold, r.do(r.ctx, "b").at)
@@ -141,7 +142,7 @@ func TestNoHeaderCausesAHotLoop(t *testing.T) {
 }
 
 func TestDeclaredStatusIsARefusal(t *testing.T) {
-	underPolicy(t, polite.Policy{RefusalStatuses: []int{503}}, func(r *rig) {
+	underPolicy(t, polite.Policy{Scope: polite.ScopeHost, RefusalStatuses: []int{503}}, func(r *rig) {
 		r.on("a", says(503), says(503), says(503), says(503))
 		write := r.start(r.ctx, "POST a")
 		assert.GreaterOrEqual(r, r.do(r.ctx, "b").at, 250*msec, "it holds the queue")

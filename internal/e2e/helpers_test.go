@@ -67,9 +67,10 @@ type seen struct {
 type rig struct {
 	*testing.T
 	*polite.Transport
-	ctx   context.Context
-	began time.Time
-	calls sync.WaitGroup
+	ctx     context.Context
+	began   time.Time
+	calls   sync.WaitGroup
+	oneKind bool // see alike
 
 	mu       sync.Mutex
 	next     map[string][]scripted
@@ -105,6 +106,10 @@ func newRig(t *testing.T, cfg polite.Config) *rig {
 
 func paced(rates ...polite.Rate) polite.Policy { return polite.Policy{Rates: rates} }
 
+// alike makes all calls of a method one kind, by moving their names from the path
+// to the query. Then a limit that one of them meets is taken to cover the others.
+func (r *rig) alike() { r.oneKind = true }
+
 // on scripts the next replies for a name.
 func (r *rig) on(name string, replies ...scripted) {
 	r.mu.Lock()
@@ -120,7 +125,7 @@ func (r *rig) always(name string, reply scripted) {
 }
 
 func (r *rig) serve(req *http.Request) (*http.Response, error) {
-	got := seen{name: strings.TrimPrefix(req.URL.Path, "/"), at: r.now(), header: http.Header{}}
+	got := seen{name: cmp.Or(req.URL.Query().Get("call"), strings.TrimPrefix(req.URL.Path, "/")), at: r.now(), header: http.Header{}}
 	for name, values := range req.Header {
 		got.header[http.CanonicalHeaderKey(name)] = values
 	}
@@ -203,6 +208,9 @@ func (r *rig) request(ctx context.Context, target string, body io.Reader, header
 	req, err := http.NewRequestWithContext(ctx, method, url, body)
 	require.NoError(r, err)
 	req.Header = headerOf(headers...)
+	if r.oneKind {
+		req.URL.Path, req.URL.RawQuery = "/calls", "call="+strings.TrimPrefix(req.URL.Path, "/")
+	}
 	return req
 }
 

@@ -102,6 +102,7 @@ func TestOneRefusalHoldsTheHostAndCallsResumeGradually(t *testing.T) {
 	for _, learning := range []polite.LearnMode{polite.LearnAll, polite.LearnHeaders, polite.LearnOff} {
 		t.Run(fmt.Sprint("mode ", learning), func(t *testing.T) {
 			underPolicy(t, polite.Policy{Learning: learning}, func(r *rig) {
+				r.alike()
 				r.always("held", says(200).after(100*msec))
 				r.queueMany(100, "before")
 				r.on("refused", says(429, "Retry-After: 5"))

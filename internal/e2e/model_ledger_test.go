@@ -71,6 +71,9 @@ func (c *modelConfig) rates(s modelScope) []polite.Rate {
 	return c.Rates
 }
 
+// kind returns all that the server could go by to choose a limit.
+func (s *modelCallSpec) kind() string { return s.Tenant + " " + s.Method + " " + s.Path }
+
 func (s *modelCallSpec) cost(unit string) int {
 	if unit == "tokens" {
 		return s.Tokens

@@ -23,7 +23,7 @@ func (w *modelWorld) checkSend(c *modelCall, a *modelAttempt) {
 	}
 	w.check(!w.full(w.config.home(spec)), "call %d exceeds MaxInFlight", c.id)
 	for _, p := range w.pauses {
-		during := a.at.After(p.from) && a.at.Before(p.until)
+		during := a.at.After(p.from) && a.at.Before(p.until) && (p.kind == "" || p.kind == c.kind())
 		w.check(!during || !slices.Contains(scopes, p.scope), "call %d is sent during the pause of %+v", c.id, p.scope)
 	}
 

@@ -43,6 +43,7 @@ type modelConfig struct {
 	MaxPause              time.Duration
 	AttemptTimeout        time.Duration
 	Learning              polite.LearnMode
+	Scope                 polite.ScopeMode
 	Spread                float64
 	Keys                  polite.KeyMode
 }
@@ -199,6 +200,7 @@ func modelDrawConfig(t *rapid.T) modelConfig {
 		MaxAttempts: modelOneOf(t, "attempts", 0, 0, 2),
 		MaxPause:    modelOneOf(t, "pause", 0, 0, 2*time.Second, -1),
 		Learning:    modelOneOf(t, "learning", polite.LearnAll, polite.LearnOff, polite.LearnHeaders),
+		Scope:       modelOneOf(t, "scope", polite.ScopeInferred, polite.ScopeInferred, polite.ScopeHost),
 		Spread:      modelOneOf(t, "spread", 0.0, 1, -1),
 		Keys:        modelOneOf(t, "keys", polite.KeysSent, polite.KeysTrusted, polite.KeysOff),
 		// Equal to no latency, so that it is never in doubt whether a reply was seen.
@@ -215,7 +217,7 @@ func modelDrawConfig(t *rapid.T) modelConfig {
 
 func (c modelConfig) plain() modelConfig {
 	rates := slices.DeleteFunc(slices.Clone(c.Rates), func(r polite.Rate) bool { return r.Unit != "" })
-	return modelConfig{Rates: rates, MaxQueue: c.MaxQueue, MaxPause: c.MaxPause, Learning: c.Learning, Spread: c.Spread, Keys: c.Keys}
+	return modelConfig{Rates: rates, MaxQueue: c.MaxQueue, MaxPause: c.MaxPause, Learning: c.Learning, Scope: c.Scope, Spread: c.Spread, Keys: c.Keys}
 }
 
 // modelDrawUpdate often keeps the rates, which must then hold across the change.
@@ -224,6 +226,7 @@ func modelDrawUpdate(t *rapid.T, first modelConfig) modelConfig {
 	if rapid.Bool().Draw(t, "same rates") {
 		c.Rates, c.TotalRates = first.Rates, first.TotalRates
 	}
+	c.Scope = first.Scope
 	if rapid.Bool().Draw(t, "same quotas") {
 		c.Grouped, c.Partitioned, c.Routes = first.Grouped, first.Partitioned, first.Routes
 	}

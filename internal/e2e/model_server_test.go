@@ -34,6 +34,7 @@ type modelAttempt struct {
 
 type modelPause struct {
 	scope       modelScope
+	kind        string // if not empty, the only calls that it is certain to hold
 	from, until time.Time
 }
 
@@ -58,7 +59,7 @@ func (w *modelWorld) settings(c *modelConfig) polite.Config {
 	p := polite.Policy{
 		Rates: c.Rates, TotalRates: c.TotalRates, Routes: c.Routes,
 		MaxInFlight: c.MaxInFlight, MaxQueue: c.MaxQueue, MaxAttempts: c.MaxAttempts, MaxPause: c.MaxPause,
-		AttemptTimeout: c.AttemptTimeout, Learning: c.Learning, Spread: c.Spread, Keys: c.Keys,
+		AttemptTimeout: c.AttemptTimeout, Learning: c.Learning, Scope: c.Scope, Spread: c.Spread, Keys: c.Keys,
 	}
 	if c.Partitioned {
 		p.Partition = func(req *http.Request) string {
@@ -189,7 +190,12 @@ func (w *modelWorld) depart(c *modelCall, a *modelAttempt, reply modelReply, res
 	case reply.Kind == modelBucketSpent:
 		scope = a.config.bucket(&c.modelCallSpec)
 	}
-	w.pauses = append(w.pauses, modelPause{scope, time.Now(), time.Now().Add(reply.Wait)})
+	pause := modelPause{scope: scope, from: time.Now(), until: time.Now().Add(reply.Wait)}
+	wholeRoute := scope.Route != "" && reply.Kind != modelBucketSpent
+	if a.config.Scope == polite.ScopeInferred && !reply.Global && !wholeRoute {
+		pause.kind = c.kind()
+	}
+	w.pauses = append(w.pauses, pause)
 }
 
 func (w *modelWorld) receive(c *modelCall, req *http.Request) {

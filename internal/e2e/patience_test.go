@@ -50,7 +50,7 @@ func TestWaitOfUnknownLengthEndsAtTheDeadline(t *testing.T) {
 func TestPauseEndsTheWaitingCallsThatItDooms(t *testing.T) {
 	for name, routes := range map[string]map[string][]polite.Rate{"on the host": nil, "on a route below it": {"/items/": nil}} {
 		t.Run(name, func(t *testing.T) {
-			underPolicy(t, polite.Policy{Rates: []polite.Rate{polite.PerMinute(12)}, Routes: routes}, func(r *rig) {
+			underPolicy(t, polite.Policy{Scope: polite.ScopeHost, Rates: []polite.Rate{polite.PerMinute(12)}, Routes: routes}, func(r *rig) {
 				r.on("a", says(429, "Retry-After: 60").after(sec))
 				r.queue("a", "items/patient")
 				doomed := r.start(r.deadlineIn(30*sec), "items/doomed")
@@ -63,6 +63,7 @@ func TestPauseEndsTheWaitingCallsThatItDooms(t *testing.T) {
 
 func TestPauseAndTheCallsAheadAddUp(t *testing.T) {
 	underPolicy(t, paced(polite.PerSecond(1)), func(r *rig) {
+		r.alike()
 		r.on("a", says(429, "Retry-After: 10"))
 		r.queueMany(10, "a") // the last of them cannot go before 19 s
 		r.unsent(r.do(r.deadlineIn(15*sec), "late"), 0)
@@ -89,6 +90,7 @@ func TestHoldLongerThanMaxPauseEndsCallsAtOnce(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			underPolicy(t, paced(polite.PerMinute(30)), func(r *rig) {
+				r.alike()
 				r.on("a", reply.with("come back later").after(sec))
 				first, waiting := r.start(r.ctx, "a"), r.start(r.ctx, "waiting")
 				assert.Equal(r, ended{resp: first().resp, code: reply.code, body: "come back later", at: sec}, first())
@@ -130,6 +132,7 @@ func TestOwnRatesDoNotCountTowardMaxPause(t *testing.T) {
 
 func TestNothingButRefusalsForMaxPause(t *testing.T) {
 	underPolicy(t, polite.Policy{MaxPause: time.Minute, MaxAttempts: -1}, func(r *rig) {
+		r.alike()
 		r.always("*", says(429, "Retry-After: 7"))
 		var calls []func() ended
 		for range 20 {
@@ -163,6 +166,7 @@ func TestAbsurdWaitIsProbed(t *testing.T) {
 		for maxPause, belief := range map[time.Duration]time.Duration{0: time.Hour, 3 * time.Hour: 3 * time.Hour} {
 			t.Run(name+" for "+belief.String(), func(t *testing.T) {
 				underPolicy(t, polite.Policy{MaxPause: maxPause}, func(r *rig) {
+					r.alike()
 					r.on("a", reply)
 					r.do(r.ctx, "a")
 					r.advanceTo(belief - sec)

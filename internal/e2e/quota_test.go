@@ -78,7 +78,7 @@ func TestLimitsLayer(t *testing.T) {
 }
 
 func TestRouteIsChargedWhenItsCallIsSent(t *testing.T) {
-	underPolicy(t, polite.Policy{Routes: map[string][]polite.Rate{"/s": {polite.PerMinute(6)}}, Learning: polite.LearnHeaders}, func(r *rig) {
+	underPolicy(t, polite.Policy{Scope: polite.ScopeHost, Routes: map[string][]polite.Rate{"/s": {polite.PerMinute(6)}}, Learning: polite.LearnHeaders}, func(r *rig) {
 		r.on("a", says(429, "Retry-After: 60"))
 		r.queue("a", "s", "s", "s")
 		times := r.times("s")
@@ -108,6 +108,7 @@ func TestGlobalRefusalOnARouteHoldsTheHost(t *testing.T) {
 func TestGroupPutsHostsOnOneQuota(t *testing.T) {
 	shop := polite.Policy{Group: "shop", Rates: []polite.Rate{polite.PerSecond(1)}}
 	underConfig(t, polite.Config{Hosts: map[string]polite.Policy{"api.test": shop, "*.shop.test": shop}}, func(r *rig) {
+		r.alike()
 		r.queue("a", "https://eu.shop.test/b", "https://us.shop.test/c", "https://other.test/d")
 		r.expect("a@0s d@0s b@1s c@2s")
 
@@ -185,7 +186,7 @@ func TestDiscordScopes(t *testing.T) {
 }
 
 func TestSecondaryLimitHoldsEveryBucket(t *testing.T) {
-	underPolicy(t, polite.Policy{MaxAttempts: 1}, func(r *rig) {
+	underPolicy(t, polite.Policy{Scope: polite.ScopeHost, MaxAttempts: 1}, func(r *rig) {
 		r.on("user", says(200, "X-RateLimit-Resource: core", "X-RateLimit-Remaining: 4000"))
 		r.on("search", says(403, "Retry-After: 60", "X-RateLimit-Resource: search", "X-RateLimit-Remaining: 20"))
 		r.queue("user", "search", "user")

@@ -237,6 +237,7 @@ func TestDiscardedResponseIsDrainedWithinLimits(t *testing.T) {
 
 func TestProbesRotateAmongWaitingCalls(t *testing.T) {
 	underPolicy(t, paced(polite.PerSecond(10)), func(r *rig) {
+		r.alike()
 		for _, name := range []string{"a", "b", "c"} {
 			r.on(name, says(429), says(429))
 		}

@@ -134,6 +134,7 @@ func TestUpdateKeepsWhatWasSpentAndLearned(t *testing.T) {
 	})
 	for _, reply := range []scripted{says(429, "Retry-After: 60"), says(200, "RateLimit: limit=9, remaining=0, reset=60")} {
 		underPolicy(t, polite.Policy{MaxAttempts: 1}, func(r *rig) {
+			r.alike()
 			r.on("a", reply)
 			r.do(r.ctx, "a")
 			r.update(paced(polite.PerSecond(100)))
@@ -144,6 +145,7 @@ func TestUpdateKeepsWhatWasSpentAndLearned(t *testing.T) {
 
 func TestUpdateEndsTheWaitsThatNoLongerFit(t *testing.T) {
 	underPolicy(t, polite.Policy{}, func(r *rig) {
+		r.alike()
 		r.on("a", says(429, "Retry-After: 60"))
 		sent, waiting := r.start(r.ctx, "a"), r.start(r.ctx, "b")
 		r.update(polite.Policy{MaxPause: 10 * sec})

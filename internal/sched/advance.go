@@ -33,8 +33,14 @@ func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error)
 		h.noteCost(r.Cost)
 		h.tendStore(now)
 	}
+	if h.limits.InferScope {
+		h.tendScopes(r, now)
+		h.chooseTest(r, now)
+	}
 	p := h.pathOf(r, now)
 	h.pin(&p)
+	h.advance(now) // in case pacers have changed hands
+	r.noteQuota(&p)
 	if due, ok := h.free(r, &p, now); ok {
 		h.grant(r, &p, due, now, r.retry, permit)
 		return nil, nil
@@ -51,7 +57,7 @@ func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error)
 	case t.state != waiting:
 	case r.NoWait && !h.awaitsStore(t):
 		h.giveUp(t, NoWait, now)
-	case !r.accepted && int(t.path.own().waiting) > h.limits.MaxQueue:
+	case !r.accepted && int(t.path.home().waiting) > h.limits.MaxQueue:
 		h.reject(t, &Denial{Reason: QueueFull})
 	default:
 		return t, nil
@@ -78,7 +84,7 @@ func (h *host) free(r *Request, p *path, now time.Time) (due time.Time, ok bool)
 // enqueue puts t, whose path is pinned, in the queue of its narrowest quota.
 func (h *host) enqueue(t *Ticket) {
 	h.waiting++
-	t.path.own().waiting++
+	t.path.home().waiting++
 	for _, q := range t.path {
 		if q != nil && t.hasLimit() {
 			q.addDeadline(t)
@@ -98,7 +104,7 @@ func (h *host) join(q *quota, t *Ticket) {
 // dequeue undoes enqueue.
 func (h *host) dequeue(t *Ticket) {
 	h.waiting--
-	t.path.own().waiting--
+	t.path.home().waiting--
 	for _, q := range t.path {
 		if q != nil && t.hasLimit() {
 			q.removeDeadline(t)
@@ -144,7 +150,7 @@ func (h *host) step(q *quota, now time.Time) {
 	if queue.promoted != t {
 		h.demote(queue) // it has been overtaken
 	}
-	if h.rebucket(t, now) {
+	if h.repath(t, now) {
 		return // even if it is not ready, or those who reach its new queue first would overtake it
 	}
 	if t.ended() {

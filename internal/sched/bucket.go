@@ -8,6 +8,7 @@ import (
 
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/match"
+	"github.com/polite/polite/internal/scope"
 )
 
 const (
@@ -34,37 +35,41 @@ func (q *quota) provisional() bool {
 	return q.key.bucket != "" && q.key.bucket[0] == unknownBucket[0]
 }
 
-// bucketOf returns the quota of the named bucket that r is known to draw on.
-// For a new route it is a provisional one, which lets a scout ask first.
-func (h *host) bucketOf(r *Request, now time.Time) *quota {
-	switch name := h.buckets.routes.Find(r.Method, r.Path); name {
-	case unknownBucket:
-		return nil
+// findBucket puts in p the quota of the bucket or counter that r is known to draw
+// on. For a new route it is a provisional one, which lets a scout ask first.
+func (h *host) findBucket(r *Request, p *path, now time.Time) {
+	name := unknownBucket
+	if h.buckets.changes > 0 {
+		name = h.buckets.routes.Find(r.Method, r.Path)
+	}
+	switch name {
 	case "":
-		return h.bucketNamed(unknownBucket+Digest(r.Method+" "+r.Path), r, now)
-	default:
-		return h.bucketNamed(name, r, now)
+		p[bucketLevel] = h.quota(counterKey(p, unknownBucket+Digest(r.Method+" "+r.Path), scope.Counter{}), now)
+		return
+	case unknownBucket:
+		name = ""
+	}
+	p[bucketLevel] = h.counterOf(r, p, name, now)
+	if h.limits.InferScope && p.base().scopes != nil {
+		h.spareStranger(r, p, name, now)
 	}
 }
 
-func (h *host) bucketNamed(name string, r *Request, now time.Time) *quota {
-	return h.quota(quotaKey{level: bucketLevel, partition: r.Partition, route: r.Route, bucket: name}, now)
-}
-
-// learnBucket records the bucket that a response named, and returns its quota.
-func (h *host) learnBucket(r *Request, name string, now time.Time) *quota {
+// learnBucket records the bucket that a response named, or that it named none on
+// a host where others do, and returns the bucket's full name.
+func (h *host) learnBucket(r *Request, res *Result) string {
+	name := res.Bucket
+	if name == "" {
+		if res.Outcome == Answered && h.buckets.changes > 0 && h.buckets.routes.Find(r.Method, r.Path) == "" {
+			h.learnRoute(r, unknownBucket)
+		}
+		return ""
+	}
 	if resource := dialect.Resource(r.Path); resource != "" {
 		name += resourceMark + Digest(resource)
 	}
 	h.learnRoute(r, name)
-	return h.bucketNamed(name, r, now)
-}
-
-// learnNoBucket records that a response named none, on a host where others do.
-func (h *host) learnNoBucket(r *Request) {
-	if h.buckets.changes > 0 && h.buckets.routes.Find(r.Method, r.Path) == "" {
-		h.learnRoute(r, unknownBucket)
-	}
+	return name
 }
 
 func (h *host) learnRoute(r *Request, name string) {
@@ -73,9 +78,9 @@ func (h *host) learnRoute(r *Request, name string) {
 	}
 }
 
-// rebucket moves t if its route has turned out to belong to another bucket.
-func (h *host) rebucket(t *Ticket, now time.Time) (moved bool) {
-	if t.changes == h.buckets.changes {
+// repath moves t if it has turned out to belong to another bucket or scope.
+func (h *host) repath(t *Ticket, now time.Time) (moved bool) {
+	if t.changes == h.buckets.changes && !t.path.mayRegroup() {
 		return false
 	}
 	t.changes = h.buckets.changes

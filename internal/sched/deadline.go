@@ -78,6 +78,9 @@ func (h *host) rejectIfDenied(t *Ticket, now time.Time) bool {
 	if t == nil || t.stale() {
 		return false
 	}
+	if h.repath(t, now) {
+		return true
+	}
 	denial := h.denial(t, nil, now)
 	if denial != nil {
 		h.reject(t, denial)

@@ -27,6 +27,9 @@ type host struct {
 	waiting  int    // calls
 	dropped  bool   // from the table; a call that finds this looks again
 
+	sortedAt uint64 // seq when many waiting calls were last sorted into scopes
+	trimAt   int    // how many others there may be before idle counters are forgotten
+
 	buckets   namedBuckets
 	durations durations
 	notices   notices
@@ -53,19 +56,32 @@ func (h *host) pathOf(r *Request, now time.Time) (p path) {
 	if len(h.limits.TotalRules) > 0 {
 		p[totalLevel] = h.quota(quotaKey{level: totalLevel}, now)
 	}
-	if h.buckets.changes > 0 && h.limits.Learning.Headers {
-		p[bucketLevel] = h.bucketOf(r, now)
+	inferring := h.limits.InferScope && p.mayRegroup()
+	if inferring {
+		p[scopeLevel] = h.groupOf(r, p[partitionLevel], r.testing, now)
+	}
+	if h.limits.Learning.Headers && (inferring || h.buckets.changes > 0) {
+		h.findBucket(r, &p, now)
+	}
+	if inferring && p[partitionLevel].scopes != nil {
+		h.applyHolds(r, &p, now)
 	}
 	return p
 }
 
+// existing returns the quota for k, or nil.
+func (h *host) existing(k quotaKey) *quota {
+	if k.isMain() {
+		return h.main
+	}
+	return h.others[k]
+}
+
+func (k *quotaKey) isMain() bool { return k.level == partitionLevel && k.partition == "" }
+
 // quota returns the quota for k, making it if it is new.
 func (h *host) quota(k quotaKey, now time.Time) *quota {
-	isMain := k.level == partitionLevel && k.partition == ""
-	q := h.main
-	if !isMain {
-		q = h.others[k]
-	}
+	q := h.existing(k)
 	if q != nil && !q.expired(h.limits, now) {
 		return q
 	}
@@ -73,10 +89,10 @@ func (h *host) quota(k quotaKey, now time.Time) *quota {
 		h.table.quotas.Add(1)
 	}
 	k.bucket = strings.Clone(k.bucket) // so as not to pin a response's headers
-	q = &quota{key: k, pacer: pace.New(now)}
+	q = &quota{key: k, pacer: new(pace.New(now)), scopeName: k.scope.name()}
 	h.applyRates(q, now)
 	switch {
-	case isMain:
+	case k.isMain():
 		h.main = q
 	case h.others == nil:
 		h.others = map[quotaKey]*quota{k: q}

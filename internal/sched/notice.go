@@ -93,21 +93,22 @@ func (h *host) watchStall(q *quota, hold hold, now time.Time) (wakeAt time.Time)
 	s.reason = hold.reason
 	t := q.queue.head()
 	if q.provisional() {
-		q = t.path.own()
+		q = t.path.home()
 	}
-	n.Quota = quotaID(h.key, q.key)
+	n.Quota = h.idOf(q)
 	h.notify(n)
 	t.signal()
 	return n.Until
 }
 
 // notePace announces that q has gained or lost a learned pace.
-func (h *host) notePace(q *quota, before float64) {
+func (h *host) notePace(q *quota) {
 	pace := q.pacer.LearnedPace()
-	if (pace > 0) == (before > 0) || q.provisional() {
+	if (pace > 0) == q.paced || q.provisional() {
 		return
 	}
-	n := Notice{Kind: NoticeForget, Quota: quotaID(h.key, q.key), Reason: Learned, Pace: pace}
+	q.paced = pace > 0
+	n := Notice{Kind: NoticeForget, Quota: h.idOf(q), Reason: Learned, Pace: pace}
 	if pace > 0 {
 		n.Kind = NoticeLearn
 	}

@@ -15,9 +15,10 @@ type Permit struct {
 	call     pace.Call
 	host     *host
 	path     path
-	settings *Settings // that it was charged under
-	booking  int64     // of its lease from the store
-	open     bool      // the quotas are yet to hear how it went
+	pacers   [levels]*pace.Pacer // that were charged, whichever quotas have them now
+	settings *Settings           // that it was charged under
+	booking  int64               // of its lease from the store
+	open     bool                // the quotas are yet to hear how it went
 	probe    bool
 }
 
@@ -35,10 +36,11 @@ func (h *host) grant(r *Request, p *path, due, now time.Time, queued bool, permi
 		permit.booking = h.fleet.Spend(account, c, now)
 		backlog = h.fleet.Backlog(account, c)
 	}
-	for _, q := range p {
+	for l, q := range p {
 		if q == nil {
 			continue
 		}
+		permit.pacers[l] = q.pacer
 		q.rates.Spend(slot, now, r.Cost)
 		q.inFlight++
 		probe := q.pacer.Sent(permit.call, q.pacer.Backdate(slot, backlog))
@@ -103,9 +105,9 @@ func (p *Permit) Abandon() {
 
 func (p *Permit) abandon(now time.Time) {
 	p.open = false
-	for _, q := range p.path {
-		if q != nil {
-			q.pacer.Answered(p.call, now, pace.Answer{}, &p.host.limits.Learning, nil)
+	for _, pacer := range p.pacers {
+		if pacer != nil {
+			pacer.Answered(p.call, now, pace.Answer{}, &p.host.limits.Learning, nil)
 		}
 	}
 	p.endFlight()

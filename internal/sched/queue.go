@@ -92,15 +92,20 @@ func (q *queue) Len() int { return len(q.tickets) }
 
 func (q *queue) Less(i, j int) bool {
 	a, b := &q.tickets[i].request, &q.tickets[j].request
-	switch {
-	case q.probing && a.probes != b.probes:
+	if q.probing && a.probes != b.probes {
 		return a.probes < b.probes
-	case a.Priority != b.Priority:
-		return a.Priority > b.Priority
-	case a.retry != b.retry:
-		return a.retry
 	}
-	return a.seq < b.seq
+	return a.outranks(b)
+}
+
+func (r *Request) outranks(other *Request) bool {
+	switch {
+	case r.Priority != other.Priority:
+		return r.Priority > other.Priority
+	case r.retry != other.retry:
+		return r.retry
+	}
+	return r.seq < other.seq
 }
 
 func (q *queue) Swap(i, j int) {

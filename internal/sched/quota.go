@@ -17,7 +17,8 @@ import (
 type level int8
 
 const (
-	bucketLevel    level = iota // a bucket that the server has named
+	bucketLevel    level = iota // a bucket that the server has named, or an inferred counter
+	scopeLevel                  // calls that are inferred to be refused together
 	routeLevel                  // one of Policy.Routes
 	partitionLevel              // one partition, or the host if it has none
 	totalLevel                  // Policy.TotalRates
@@ -30,6 +31,7 @@ type quotaKey struct {
 	partition string // a digest
 	route     string
 	bucket    string
+	scope     scopeKey
 }
 
 // A path is the quotas that a call draws on, by level; nil where it has none.
@@ -48,28 +50,50 @@ func (p *path) above(l level) *quota {
 	return nil
 }
 
-// own returns the narrowest quota that will outlast the call. The call counts
-// as waiting there, and takes its lease there.
-func (p *path) own() *quota {
+// below returns the next quota narrower than l, or nil.
+func (p *path) below(l level) *quota {
+	for _, q := range slices.Backward(p[:l]) {
+		if q != nil {
+			return q
+		}
+	}
+	return nil
+}
+
+// home returns the narrowest quota that will outlast the call, which counts as
+// waiting there.
+func (p *path) home() *quota {
 	if q := p.leaf(); !q.provisional() {
 		return q
 	}
 	return p.above(bucketLevel)
 }
 
+// own returns the narrowest quota that other processes know of too. The call
+// takes its lease there.
+func (p *path) own() *quota {
+	if q := p[bucketLevel]; q != nil && !q.provisional() && !q.inferred() {
+		return q
+	}
+	return p.base()
+}
+
 // A quota is the state of one limit-bearing thing.
 type quota struct {
 	key       quotaKey
 	rates     limit.Set
-	pacer     pace.Pacer
+	pacer     *pace.Pacer    // may be handed to another quota
+	scopes    *scopes        // of a partition or a route, once it has shown a limit
+	scopeName string         // of an inferred quota
 	queue     *queue         // nil while no call stands in it
 	deadlines *deadlines     // of all waiting calls that draw on it; nil if none
 	account   *fleet.Account // nil without a Store
 
 	users    int32 // calls waiting or in flight, which keep it from being forgotten
-	waiting  int32 // calls whose own quota this is, wherever they stand
+	waiting  int32 // calls whose home this is, wherever they stand
 	inFlight int32
 	retries  retryBudget
+	paced    bool // a learned pace has been announced
 }
 
 // rulesFor returns the configured rates of a quota.
@@ -89,6 +113,8 @@ func (l *Limits) rulesFor(k quotaKey) []limit.Rule {
 // given a pace, that is the one to start at; a window sets none.
 func (l *Limits) scouts(k quotaKey) bool {
 	switch {
+	case k.level == scopeLevel:
+		return true
 	case !l.Learning.Headers || k.level == totalLevel:
 		return false
 	case k.level == bucketLevel:

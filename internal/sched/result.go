@@ -4,7 +4,6 @@ package sched
 
 import (
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
@@ -45,6 +44,9 @@ type Result struct {
 	Final    bool // no retry can follow, so no Advice is needed
 }
 
+// leastWait returns the part of the wait that cannot be due to rounding.
+func (r *Result) leastWait() time.Duration { return max(0, r.Wait-r.WaitGrain) }
+
 // Advice is what a call needs to know to decide on a retry.
 type Advice struct {
 	Held     bool      // the queue is held, which is all the backoff that the call needs
@@ -82,31 +84,13 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 	}
 
 	changes := h.buckets.changes
-	told = p.path
-	subject := p.findSubject(r, res, &told)
-	var refuser *quota
-	if res.Outcome.holds() {
-		refuser = refuserOf(res, readings, &told, subject)
+	v := p.judge(r, res, readings)
+	advice.Held, advice.Repeat = p.tellPacers(r, res, readings, &v)
+	if h.limits.InferScope && v.path.mayRegroup() {
+		p.tellScopes(r, res, &v, advice.Held)
 	}
-	for _, q := range told {
-		if q == nil {
-			continue
-		}
-		var a pace.Answer
-		if q == subject {
-			a.Readings, a.Fault = readings, res.Fault
-		}
-		if q == refuser {
-			advice.Held, advice.Repeat = p.tellRefusal(q, r, res, a)
-			continue
-		}
-		if res.Outcome != NoResponse && res.Outcome != Incurable && (refuser == nil || q.key.level > refuser.key.level) {
-			a.Verdict = pace.Admitted
-		}
-		if h.tell(q, p.call, res.At, a) {
-			advice.Held = true
-		}
-	}
+	told, refuser := v.path, v.refuser
+	r.noteQuota(&told)
 	advice.Probe = p.probe
 	if p.probe && (advice.Held || refuser != nil) {
 		r.probes++
@@ -131,70 +115,16 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 		}
 	}
 	if !res.Final {
+		if h.limits.InferScope && told.mayRegroup() {
+			told = h.pathOf(r, now)
+			h.pin(&told)
+			h.advance(now)
+			h.unpin(&told)
+		}
 		advice.ResumeAt, advice.TooLong = h.earliest(r, &told, nil, now)
 		advice.Latest = h.durations.latest(r, now)
 	}
 	return advice, told
-}
-
-// findSubject returns the quota that a response speaks of: the bucket that it
-// names, which it puts in told, or else the narrowest that the user has set apart.
-func (p *Permit) findSubject(r *Request, res *Result, told *path) *quota {
-	h := p.host
-	if !h.limits.Learning.Headers || res.Bucket == "" {
-		if h.limits.Learning.Headers && res.Outcome == Answered {
-			h.learnNoBucket(r)
-		}
-		return told.above(bucketLevel)
-	}
-	bucket := h.learnBucket(r, res.Bucket, res.At)
-	r.bucket = bucket.key.bucket
-	if guessed := told[bucketLevel]; guessed != bucket {
-		if guessed != nil {
-			guessed.pacer.Answered(p.call, res.At, pace.Answer{}, &h.limits.Learning, nil)
-		}
-		bucket.pacer.Adopt(p.call, h.seq)
-		told[bucketLevel] = bucket
-	}
-	return bucket
-}
-
-// refuserOf returns the quota that a refusal holds. A named bucket takes it only
-// when it is the cause; otherwise the limit that was hit lies above.
-func refuserOf(res *Result, readings []dialect.Reading, p *path, subject *quota) *quota {
-	spent := slices.ContainsFunc(readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
-	switch {
-	case res.Scope == dialect.ScopeGlobal:
-		return p[partitionLevel]
-	case subject.key.level == bucketLevel && res.Scope != dialect.ScopeBucket && !spent:
-		return p[partitionLevel]
-	}
-	return subject
-}
-
-// tellRefusal tells q that it has refused r, and reports whether it is now held.
-func (p *Permit) tellRefusal(q *quota, r *Request, res *Result, a pace.Answer) (held, repeat bool) {
-	a.Verdict, a.Shed = pace.Refused, res.Shed
-	a.Wait, a.AtLeast = WithJitter(res.Wait), max(0, res.Wait-res.WaitGrain)
-	a.Repeat = r.refusedForItself(q.pacer.History())
-	held = p.host.tell(q, p.call, res.At, a)
-	r.refusals++
-	r.history = q.pacer.History()
-	if held && a.Repeat {
-		// First in the queue, it would stop it again, or meet the same bad slot.
-		r.retry, r.seq = false, 0
-	}
-	return held, a.Repeat
-}
-
-// tell passes an answer to q's pacer, and reports whether that holds the queue.
-func (h *host) tell(q *quota, c pace.Call, now time.Time, a pace.Answer) (held bool) {
-	before := q.pacer.LearnedPace()
-	held = q.pacer.Answered(c, now, a, &h.limits.Learning, holdLength)
-	if h.settings.Notices {
-		h.notePace(q, before)
-	}
-	return held
 }
 
 // refusedForItself reports whether the call, refused again, is the cause rather

@@ -9,6 +9,7 @@
 package sched
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/polite/polite/internal/fleet"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/pace"
+	"github.com/polite/polite/internal/scope"
 )
 
 // Settings is the part of a Config that governs the queues. It never changes.
@@ -38,6 +40,7 @@ type Limits struct {
 	MaxPause    time.Duration
 	Reserve     float64
 	RetryBudget float64
+	InferScope  bool
 	Learning    pace.Options
 }
 
@@ -52,6 +55,7 @@ type Request struct {
 	Route     string    // a configured pattern
 
 	Method, Path string
+	Kind         scope.Kind // if the limits have InferScope
 	Context      context.Context
 	Deadline     time.Time // zero if it has none
 	Cost         limit.Cost
@@ -67,9 +71,11 @@ type place struct {
 	seq    uint64 // its order in the queue; 0 to go to the back
 	shape  uint64 // of its method and path
 	bucket string // as the server names it, once known
+	scope  string // of its narrowest quota
 
 	retry    bool // it goes ahead of first attempts
 	accepted bool // it has been in a queue, so MaxQueue no longer applies
+	testing  bool // it goes although its group is held
 	probes   int  // times it failed as a probe
 	refusals int
 	history  pace.History // of its quota, as of its last refusal
@@ -77,7 +83,15 @@ type place struct {
 
 // QuotaID names the narrowest quota that r is known to draw on.
 func (r *Request) QuotaID() QuotaID {
-	return quotaID(r.Host, quotaKey{partition: r.Partition, route: r.Route, bucket: r.bucket})
+	id := quotaID(r.Host, quotaKey{partition: r.Partition, route: r.Route, bucket: r.bucket})
+	id.Scope = r.scope
+	return id
+}
+
+// noteQuota records that r draws on the quotas of p.
+func (r *Request) noteQuota(p *path) {
+	q := p.home()
+	r.bucket, r.scope = cmp.Or(q.key.bucket, r.bucket), q.scopeName
 }
 
 // ErrStale means that the settings have changed since a Request was made.
@@ -106,6 +120,9 @@ const (
 	Scout    Reason = "scout"
 	Store    Reason = "store" // also denies one
 )
+
+// Scope is what a notice has learned or forgotten, if not a pace.
+const Scope Reason = "scope"
 
 // Why a call is denied.
 const (

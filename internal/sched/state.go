@@ -21,6 +21,12 @@ func quotaID(host string, k quotaKey) QuotaID {
 	return id
 }
 
+func (h *host) idOf(q *quota) QuotaID {
+	id := quotaID(h.key, q.key)
+	id.Scope = q.scopeName
+	return id
+}
+
 // A State mirrors polite.QuotaState.
 type State struct {
 	Quota             QuotaID
@@ -40,7 +46,7 @@ func (s *Scheduler) States() []State {
 		h.mu.Lock()
 		now := time.Now()
 		for q := range h.quotas() {
-			if !q.provisional() && !q.expired(h.limits, now) {
+			if h.shown(q, now) {
 				states = append(states, h.stateOf(q, now))
 			}
 		}
@@ -49,10 +55,22 @@ func (s *Scheduler) States() []State {
 	return states
 }
 
+// shown reports whether q has anything to show.
+func (h *host) shown(q *quota, now time.Time) bool {
+	switch {
+	case q.provisional(), q.expired(h.limits, now):
+		return false
+	case !q.inferred(), q.users > 0:
+		return true
+	}
+	state := q.pacer.State(now, &h.limits.Learning)
+	return state.Pace > 0 || state.Remaining >= 0 || q.heldUntil(pace.Demand{}, h.limits, now).After(now)
+}
+
 func (h *host) stateOf(q *quota, now time.Time) State {
 	learned := q.pacer.State(now, &h.limits.Learning)
 	s := State{
-		Quota:     quotaID(h.key, q.key),
+		Quota:     h.idOf(q),
 		Pace:      learned.Pace,
 		Reason:    reasonOf(learned.Cause),
 		Remaining: learned.Remaining,

@@ -25,7 +25,7 @@ func (h *host) newExchange(p *path) *exchange {
 	h.pin(p)
 	x := &exchange{host: h, path: *p}
 	for _, q := range p[p.own().key.level:] {
-		if q != nil {
+		if q != nil && !q.inferred() {
 			x.quotas = append(x.quotas, q)
 		}
 	}
@@ -37,7 +37,8 @@ func (x *exchange) reports(now time.Time) []fleet.Report {
 	learning := &x.host.limits.Learning
 	reports := make([]fleet.Report, len(x.quotas))
 	for i, q := range x.quotas {
-		r := fleet.Report{Account: q.account, ID: quotaID(x.host.key, q.key), Spent: q.rates.Used(now), PausedUntil: q.pacer.PausedUntil(learning)}
+		r := fleet.Report{Account: q.account, ID: quotaID(x.host.key, q.key), Spent: q.rates.Used(now), PausedUntil: x.host.widePause(q, now)}
+		r.Holds = q.takeUntoldHolds(now)
 		r.Pace = q.pacer.LearnedPace()
 		for _, b := range q.pacer.Budgets(now, learning) {
 			r.Reported = append(r.Reported, fleet.Window{Name: b.Name, Unit: b.Unit, Limit: b.Limit, Remaining: b.Remaining, Reset: b.Reset.Sub(now)})
@@ -56,9 +57,15 @@ func (x *exchange) run() {
 	defer h.mu.Unlock()
 	now := time.Now()
 	effects := h.fleet.Apply(x.Exchange, reply, err, now)
+	for _, q := range x.path {
+		if q != nil && q.inferred() {
+			q.pacer.SharedBy(x.quotas[0].account.Members())
+		}
+	}
 	for _, q := range x.quotas {
 		q.pacer.SharedBy(q.account.Members())
 	}
+	x.exchangeHolds(effects.Holds, err, now)
 	for i, pace := range effects.Paces {
 		if q := x.quotas[i]; pace > 0 && h.limits.Learning.Refusals && q.pacer.LearnedPace() == 0 {
 			q.pacer.StartAt(pace, now)
@@ -69,7 +76,7 @@ func (x *exchange) run() {
 		h.settleAfter(effects.Lapses.Sub(now)+fleet.ReportDelay, x.path, x.quotas[0].account.GiveBackLapsed)
 	}
 	if !effects.PausedUntil.IsZero() {
-		x.quotas[0].pacer.Pause(effects.PausedUntil, now)
+		h.pauseAll(x.quotas[0], effects.PausedUntil, now)
 	}
 	h.followStore(effects)
 	h.marked.addPath(&x.path)
@@ -202,8 +209,8 @@ func (h *host) holdReport(p *path, now time.Time) *exchange {
 
 // untold reports whether the server holds q, which may be nil, and the store does not know.
 func (h *host) untold(q *quota, now time.Time) bool {
-	if q == nil || q.provisional() {
+	if q == nil || q.provisional() || q.inferred() {
 		return false
 	}
-	return !q.account.Knows(q.pacer.PausedUntil(&h.limits.Learning), now) || q.pacer.JustSpent()
+	return !q.account.Knows(h.widePause(q, now), now) || q.hasUntoldHolds() || q.pacer.JustSpent()
 }

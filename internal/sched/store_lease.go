@@ -111,8 +111,8 @@ func (h *host) askAhead(r *Request, p *path, now time.Time) {
 }
 
 func (h *host) leaseDemand(r *Request, p *path) fleet.Demand {
-	own := p.own()
-	return fleet.Demand{Call: h.callOf(r), Waiting: int(own.waiting), Probing: own.pacer.Probing()}
+	home := p.home()
+	return fleet.Demand{Call: h.callOf(r), Waiting: int(home.waiting), Probing: home.pacer.Probing()}
 }
 
 func (t *Ticket) maxWait(now time.Time) time.Duration {

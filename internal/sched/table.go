@@ -91,11 +91,13 @@ func (q *quota) worth(l *Limits, now time.Time) worth {
 	switch {
 	case q.users > 0:
 		return inUse
-	case q.heldUntil(pace.Demand{}, l, now).After(now):
+	case q.heldUntil(pace.Demand{}, l, now).After(now), q.scopes != nil && q.scopes.heldUntil.After(now):
 		return paused
 	case q.rates.Spent(now):
 		return owing
 	case now.Sub(q.pacer.LastUsed()) < idleAfter, now.Sub(q.pacer.PausedUntil(&l.Learning)) < idleAfter:
+		return recent
+	case q.scopes != nil && now.Sub(q.scopes.heldUntil) < idleAfter:
 		return recent
 	}
 	return worthless

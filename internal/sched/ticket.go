@@ -215,8 +215,6 @@ func (t *Ticket) Leave(r *Request) (waited time.Duration, reason Reason) {
 		t.permit.abandon(now)
 	}
 	h.advance(now)
-	if q := t.path[bucketLevel]; q != nil && !q.provisional() {
-		r.bucket = q.key.bucket
-	}
+	r.noteQuota(&t.path)
 	return now.Sub(t.arrived), t.reason
 }

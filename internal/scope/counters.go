@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
@@ -120,8 +121,9 @@ type Counters struct {
 type Recount struct {
 	Split, Merged bool
 
-	// After a split, what was known of the counter From holds for the counter To.
-	From, To Counter
+	// After a split, what was known of the counter From holds for the counter To,
+	// and New is the one that has begun, if any. A merge has ended From.
+	From, To, New Counter
 
 	// NewUser means that a kind is no longer a stranger, or others have become so.
 	NewUser bool
@@ -179,22 +181,25 @@ func (cs *Counters) Read(r *Report, readings []dialect.Reading) Recount {
 	named := r.Bucket != ""
 	cs.erratic = max(0, cs.erratic-1)
 	previous := cs.latest
-	t := cs.track(trackKey{cs.Find(r.Kind, named), hash(r.Bucket)})
+	t := cs.track(trackKey{cs.Find(&r.Kind, named), hash(r.Bucket)})
 
 	var change Recount
 	if other := t.contradiction(&s); other != nil {
 		change = cs.separate(t, &s, other, named)
 	} else if previous != nil && previous != t {
 		change.Merged = cs.reunite(t, previous, &s)
+		if change.Merged {
+			change.From = cmp.Or(t.key.counter, previous.key.counter)
+		}
 	}
 	if change.Split || change.Merged {
-		t = cs.track(trackKey{cs.Find(r.Kind, named), t.key.bucket})
+		t = cs.track(trackKey{cs.Find(&r.Kind, named), t.key.bucket})
 	}
 	t.add(&s)
-	if route := cs.routeOf(r.Kind); route != nil {
+	if route := cs.routeOf(&r.Kind); route != nil {
 		route.read = r.Heard
 	}
-	change.NewUser = s.low() && cs.lowUsers(t.key.counter).add(r.Kind)
+	change.NewUser = s.low() && cs.lowUsers(t.key.counter).add(&r.Kind)
 	return change
 }
 
@@ -260,6 +265,7 @@ func (cs *Counters) separate(t *track, s, other *sample, named bool) Recount {
 	if named {
 		route = 0
 	}
+	routes, keyed := len(cs.routes), cs.keyed
 	switch {
 	case route == 0 && differences&callerFeatures == 0:
 		cs.erratic = erraticFor
@@ -275,7 +281,15 @@ func (cs *Counters) separate(t *track, s, other *sample, named bool) Recount {
 	case !cs.setApart(t, s, other, route):
 		return Recount{}
 	}
-	return cs.handOver(t, named)
+	change := cs.handOver(t, named)
+	switch {
+	case cs.keyed != keyed:
+		change.New = change.To
+	case len(cs.routes) > routes && cs.routes[0].set != nil && cs.routes[0].set.first == cs.routes[0].pattern:
+		change.New = change.To
+		change.New.routes = cs.routes[0].set
+	}
+	return change
 }
 
 // handOver passes t's readings on to the counter that the latest now belongs to.

@@ -24,7 +24,7 @@ func (r *reader) read(line string, remaining, limit int64) Recount {
 	sent := r.now
 	r.now = r.now.Add(trip)
 	reading := dialect.Reading{Name: "quota", Limit: limit, Remaining: remaining, Reset: r.reset, Grain: time.Second}
-	return r.Read(&Report{Kind: kind(line), Bucket: r.bucket, Sent: sent, Heard: r.now, Admitted: true}, []dialect.Reading{reading})
+	return r.Read(&Report{Kind: *kind(line), Bucket: r.bucket, Sent: sent, Heard: r.now, Admitted: true}, []dialect.Reading{reading})
 }
 
 func (r *reader) counterOf(line string) Counter { return r.Find(kind(line), r.bucket != "") }

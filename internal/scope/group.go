@@ -41,6 +41,7 @@ type Group struct {
 
 	// witnesses have been shown not to share the limit, so it does not widen to them.
 	witnesses ring
+	proven    bool // there has been one
 
 	// The chance that one limit for all would have spared the calls outside the
 	// group for so long, and for each feature, those inside with other values
@@ -63,6 +64,9 @@ func (g *Group) Name() Name { return g.pattern.name() }
 
 // LastRefused returns when one of the group's calls was last refused.
 func (g *Group) LastRefused() time.Time { return g.lastRefused }
+
+// Proven reports whether some call has been shown not to share the group's limit.
+func (g *Group) Proven() bool { return g.proven }
 
 // Wide reports whether calls have been refused whatever their path and
 // credential, and none is known to be spared.
@@ -197,7 +201,7 @@ func (g *Group) parts(feature int) []*Group {
 			part := *g
 			part.keptIDs |= k.ids & (1 << feature)
 			part.refused, part.witnesses = nil, slices.Clone(g.witnesses)
-			part.nextTest, part.rest = time.Time{}, 0
+			part.nextTest, part.rest, part.proven = time.Time{}, 0, false
 			i, parts = len(parts), append(parts, &part)
 		}
 		parts[i].refused = slices.Insert(parts[i].refused, 0, k)

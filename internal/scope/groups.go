@@ -41,6 +41,7 @@ type Refusal struct {
 type Groups struct {
 	all      []*Group
 	admitted ring
+	proven   []*Group // since TakeProven
 }
 
 // A Change is what some news did to the groups.
@@ -56,6 +57,16 @@ type Change struct {
 
 // Len returns how many groups there are.
 func (gs *Groups) Len() int { return len(gs.all) }
+
+// First returns the oldest group. There must be one.
+func (gs *Groups) First() *Group { return gs.all[0] }
+
+// TakeProven returns the groups that have been proven since it was last called.
+func (gs *Groups) TakeProven() []*Group {
+	proven := gs.proven
+	gs.proven = nil
+	return proven
+}
 
 // All returns the groups, which may be dropped meanwhile.
 func (gs *Groups) All() iter.Seq[*Group] { return slices.Values(slices.Clone(gs.all)) }
@@ -160,9 +171,18 @@ func (gs *Groups) recurringIn(g *Group, k *Kind, among featureSet) featureSet {
 	return set
 }
 
+// acquit records that k does not share g's limit.
+func (gs *Groups) acquit(g *Group, k *Kind) {
+	g.addWitness(k)
+	if len(g.witnesses) > 0 && !g.proven {
+		g.proven = true
+		gs.proven = append(gs.proven, g)
+	}
+}
+
 func (gs *Groups) acquitOutsiders(g *Group) {
 	for i := range gs.admitted {
-		g.addWitness(&gs.admitted[i])
+		gs.acquit(g, &gs.admitted[i])
 	}
 	g.outsideLuck = 1
 }
@@ -188,7 +208,7 @@ func (gs *Groups) Admitted(k *Kind, sent time.Time) {
 	gs.admitted.add(k, keptAdmissions)
 	for _, g := range gs.all {
 		if g.wouldRefuse(sent) {
-			g.addWitness(k)
+			gs.acquit(g, k)
 		}
 	}
 }

@@ -22,6 +22,9 @@ func (k *Kind) exact() pattern { return pattern{k.values, allFeatures} }
 // anyID returns the pattern of k, whatever its ids.
 func (k *Kind) anyID() pattern { return pattern{k.values, allFeatures &^ k.ids} }
 
+// Name returns the name of the calls that differ from k in their ids at most.
+func (k *Kind) Name() Name { return k.anyID().name() }
+
 // misses returns the fixed features in which k has another value.
 func (p *pattern) misses(k *Kind) featureSet { return p.values.differences(&k.values) & p.fixed }
 

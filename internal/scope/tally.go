@@ -22,7 +22,7 @@ const (
 
 // A Report is a response that has readings.
 type Report struct {
-	Kind        *Kind
+	Kind        Kind
 	Bucket      string // as the server names it, if it does
 	Sent, Heard time.Time
 	Admitted    bool
@@ -47,7 +47,7 @@ type tally struct {
 }
 
 func (s *sample) set(r *Report, readings []dialect.Reading) {
-	s.kind, s.admitted, s.sent, s.heard = *r.Kind, r.Admitted, r.Sent, r.Heard
+	s.kind, s.admitted, s.sent, s.heard = r.Kind, r.Admitted, r.Sent, r.Heard
 	s.count = int8(min(len(readings), keptTallies))
 	for i := range s.all() {
 		in := &readings[i]

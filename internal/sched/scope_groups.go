@@ -1,0 +1,187 @@
+package sched
+
+// This file is the quotas of the calls that are refused together.
+
+import (
+	"time"
+
+	"github.com/polite/polite/internal/pace"
+	"github.com/polite/polite/internal/scope"
+)
+
+func groupKey(partition *quota, g *scope.Group) quotaKey {
+	if g == nil {
+		return inferredKey(partition, scopeLevel, scopeKey{role: restRole})
+	}
+	return inferredKey(partition, scopeLevel, scopeKey{role: groupRole, group: g})
+}
+
+// groupOf returns the quota of r at the scope level, or nil if it has none.
+func (h *host) groupOf(r *Request, partition *quota, testing bool, now time.Time) *quota {
+	s := partition.scopes
+	if s == nil || s.groups.Len() == 0 {
+		return nil
+	}
+	g := s.groups.Find(&r.Kind)
+	if g == nil || testing {
+		h.separateGroups(partition, now)
+	}
+	switch {
+	case !s.groupsApart, r.Route != "":
+		return nil
+	case testing:
+		return h.quota(inferredKey(partition, scopeLevel, scopeKey{role: testRole}), now)
+	}
+	return h.quota(groupKey(partition, g), now)
+}
+
+// separateGroups hands the partition's pacer down to its first group.
+func (h *host) separateGroups(partition *quota, now time.Time) {
+	s := partition.scopes
+	if s.groupsApart {
+		return
+	}
+	s.groupsApart = true
+	h.handDown(partition, h.quota(groupKey(partition, s.groups.First()), now), now)
+	h.quota(groupKey(partition, nil), now).pacer = new(pace.New(now))
+}
+
+// uniteGroups undoes separateGroups, with the pacer of g or, for nil, of the rest.
+func (h *host) uniteGroups(partition *quota, g *scope.Group, now time.Time) {
+	if partition.pacer.Probing() || partition.pacer.LearnedPace() > 0 {
+		return // it knows of a limit on every call
+	}
+	partition.scopes.groupsApart = false
+	h.handDown(h.quota(groupKey(partition, g), now), partition, now)
+	h.marked.add(h.existing(groupKey(partition, nil)))
+}
+
+// chooseTest lets r go although its group is held, if that would show whether
+// the group is too wide.
+func (h *host) chooseTest(r *Request, now time.Time) {
+	r.testing = false
+	partition := h.existing(quotaKey{level: partitionLevel, partition: r.Partition})
+	if partition == nil || partition.scopes == nil || r.Route != "" || r.accepted {
+		return
+	}
+	s := partition.scopes
+	g := s.groups.Find(&r.Kind)
+	if g == nil || !s.groups.WantsTest(g, &r.Kind, now) {
+		return
+	}
+	if _, until := s.holds.Find(&r.Kind, now); until.After(now) {
+		return
+	}
+	g.BeginTest(now)
+	h.separateGroups(partition, now)
+	h.advance(now)
+
+	// A call of the same kind that is ahead of r has the better claim.
+	var first *Ticket
+	best := r
+	for _, t := range h.existing(groupKey(partition, g)).appendWaiting(nil, freeMoves) {
+		if t.request.Kind == r.Kind && t.request.outranks(best) {
+			first, best = t, &t.request
+		}
+	}
+	best.testing = true
+	if first != nil {
+		h.repath(first, now)
+	}
+}
+
+// groupRefusal takes in a refusal of r that no reported quota explains.
+func (h *host) groupRefusal(r *Request, partition *quota, sent time.Time, res *Result) {
+	s, now := partition.ensureScopes(), res.At
+	change := s.groups.Refused(&scope.Refusal{
+		Kind: r.Kind, Sent: sent, Heard: now, Wait: res.Wait, AtLeast: res.leastWait(), Again: r.refusals > 0,
+	})
+	g := change.Group
+	if s.groups.Len() > 1 {
+		h.separateGroups(partition, now)
+	}
+	switch {
+	case !s.groupsApart:
+	case change.New:
+		h.handDown(h.quota(groupKey(partition, nil), now), h.quota(groupKey(partition, g), now), now)
+	case change.Widened:
+		// What is left has yet to show that it is spared.
+		h.quota(groupKey(partition, nil), now).pacer = new(pace.New(now))
+	}
+	h.followGroups(partition, change, now)
+}
+
+// groupAdmission takes in an answer to r that was no refusal.
+func (h *host) groupAdmission(r *Request, p *path, sent, now time.Time) {
+	partition := p[partitionLevel]
+	s := partition.scopes
+	if q := p[scopeLevel]; q != nil && q.key.scope.role == testRole {
+		h.followGroups(partition, s.groups.TestAdmitted(&r.Kind, sent), now)
+	}
+	s.groups.Admitted(&r.Kind, sent)
+	h.announceGroups(partition)
+}
+
+// followGroups brings the quotas and their queues into line with a change.
+func (h *host) followGroups(partition *quota, change scope.Change, now time.Time) {
+	s, g := partition.scopes, change.Group
+	if !change.New && !change.Widened && !change.Shrunk {
+		return
+	}
+	if !s.groupsApart {
+		h.sortWaiting(partition, now)
+		return
+	}
+	q := h.quota(groupKey(partition, g), now)
+	q.scopeName = q.key.scope.name()
+	for _, part := range change.Parts {
+		h.quota(groupKey(partition, part), now).pacer = new(q.pacer.Clone())
+	}
+	if change.Shrunk {
+		h.sortWaiting(q, now)
+		return
+	}
+	rest := h.quota(groupKey(partition, nil), now)
+	h.sortWaiting(rest, now)
+	if change.New {
+		h.sortWaiting(q, now)
+	}
+	if change.Widened && s.groups.Len() == 1 && !g.Proven() && rest.waiting == 0 {
+		h.uniteGroups(partition, g, now)
+	}
+}
+
+func (h *host) announceGroups(partition *quota) {
+	for _, g := range partition.scopes.groups.TakeProven() {
+		h.notifyScope(NoticeLearn, groupKey(partition, g))
+	}
+}
+
+// lapseGroups drops the groups that no longer hold or slow any call.
+func (h *host) lapseGroups(partition *quota, now time.Time) {
+	s := partition.scopes
+	for g := range s.groups.All() {
+		q := partition
+		if s.groupsApart {
+			q = h.existing(groupKey(partition, g))
+		}
+		needed := q != nil && !q.expired(h.limits, now) && h.restrains(q, now)
+		if needed || now.Sub(g.LastRefused()) < scopeLapse {
+			continue
+		}
+		s.groups.Drop(g)
+		h.marked.add(q)
+		if g.Proven() {
+			h.notifyScope(NoticeForget, groupKey(partition, g))
+		}
+	}
+	if s.groupsApart && s.groups.Len() == 0 {
+		h.uniteGroups(partition, nil, now)
+		s.groupsApart = false
+	}
+}
+
+// restrains reports whether what q has learned from refusals still limits its calls.
+func (h *host) restrains(q *quota, now time.Time) bool {
+	return q.pacer.Probing() || q.pacer.LearnedPace() > 0 || q.pacer.PausedUntil(&h.limits.Learning).After(now)
+}

@@ -1,0 +1,164 @@
+package sched
+
+// This file is which quotas an answer speaks of.
+
+import (
+	"slices"
+	"time"
+
+	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/pace"
+	"github.com/polite/polite/internal/scope"
+)
+
+// A verdict is where an answer belongs, which may not be where its call waited.
+type verdict struct {
+	path    path
+	subject *quota // whose readings they are; nil if there are none
+	refuser *quota // which a refusal holds; nil if it is none
+	grouped bool   // the refusal has been given to a group
+}
+
+// judge learns what it can of buckets and scopes from an answer to r.
+func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading) verdict {
+	h, v := p.host, verdict{path: p.path}
+	partition, refused := p.path[partitionLevel], res.Outcome.holds()
+	var bucket string
+	if h.limits.Learning.Headers {
+		bucket = h.learnBucket(r, res)
+	} else {
+		readings = nil
+	}
+	if !refused && bucket == "" && len(readings) == 0 {
+		return v
+	}
+
+	// A bucket or a counter takes a refusal only when it is the cause.
+	spent := slices.ContainsFunc(readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
+	global, byQuota := res.Scope == dialect.ScopeGlobal, spent || bucket != "" && res.Scope == dialect.ScopeBucket
+	if h.limits.InferScope {
+		v.grouped = refused && !global && !byQuota && r.Route == ""
+		if v.grouped {
+			h.groupRefusal(r, partition, p.call.Sent, res)
+		}
+		if len(readings) > 0 {
+			report := scope.Report{Kind: r.Kind, Bucket: bucket, Sent: p.call.Sent, Heard: res.At, Admitted: !refused}
+			h.count(r, &p.path, &report, readings)
+		}
+		v.path[scopeLevel] = h.groupOf(r, partition, false, res.At)
+	}
+	v.path[bucketLevel] = h.counterOf(r, &v.path, bucket, res.At)
+	v.subject = v.path.leaf()
+	switch {
+	case !refused:
+	case global:
+		v.refuser = partition
+	case byQuota:
+		v.refuser = v.subject
+	default:
+		v.refuser = v.path.learner()
+	}
+	return v
+}
+
+// tellPacers tells the answer to the pacers that were charged for the call, and
+// to those that it has turned out to concern. It reports whether r's queue is held.
+func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading, v *verdict) (held, repeat bool) {
+	h, learner := p.host, p.path.learner()
+	admitted := res.Outcome != NoResponse && res.Outcome != Incurable
+	tell := func(q *quota, pacer *pace.Pacer) {
+		var a pace.Answer
+		if v.subject != nil && pacer == v.subject.pacer {
+			a.Readings = readings
+		}
+		if q == learner {
+			a.Fault = res.Fault
+		}
+		if v.refuser != nil && pacer == v.refuser.pacer {
+			held, repeat = p.tellRefusal(v.refuser, r, res, a)
+			return
+		}
+		if admitted && v.passed(q, pacer) {
+			a.Verdict = pace.Admitted
+		}
+		if h.tell(q, pacer, p.call, res.At, a) {
+			held = true
+		}
+	}
+	for l, pacer := range p.pacers {
+		if pacer != nil {
+			tell(p.path[l], pacer)
+		}
+	}
+	for i, q := range [...]*quota{v.subject, v.refuser} {
+		if q != nil && !slices.Contains(p.pacers[:], q.pacer) && (i == 0 || q != v.subject) {
+			q.pacer.Adopt(p.call, h.seq)
+			tell(q, q.pacer)
+		}
+	}
+	return held, repeat
+}
+
+// passed reports whether a call that got a response was let through by the limit
+// of a pacer, which q had when the call was sent.
+func (v *verdict) passed(q *quota, pacer *pace.Pacer) bool {
+	if v.refuser != nil {
+		return q.key.level > v.refuser.key.level && q.pacer == pacer
+	}
+	wrongBucket := q.key.level == bucketLevel && v.subject != nil && v.subject.pacer != pacer
+	return !wrongBucket || q.key.scope.role == strangersRole
+}
+
+// tellRefusal tells q that it has refused r, and reports whether it is now held.
+func (p *Permit) tellRefusal(q *quota, r *Request, res *Result, a pace.Answer) (held, repeat bool) {
+	a.Verdict, a.Shed = pace.Refused, res.Shed
+	a.Wait, a.AtLeast = WithJitter(res.Wait), res.leastWait()
+	a.Repeat = r.refusedForItself(q.pacer.History())
+	held = p.host.tell(q, q.pacer, p.call, res.At, a)
+	r.refusals++
+	r.history = q.pacer.History()
+	if held && a.Repeat {
+		// First in the queue, it would stop it again, or meet the same bad slot.
+		r.retry, r.seq = false, 0
+	}
+	if res.Scope == dialect.ScopeGlobal {
+		p.host.noteWidePause(q)
+	}
+	return held, a.Repeat
+}
+
+// tell passes an answer to a pacer of q's, and reports whether that holds the queue.
+func (h *host) tell(q *quota, pacer *pace.Pacer, c pace.Call, now time.Time, a pace.Answer) (held bool) {
+	held = pacer.Answered(c, now, a, &h.limits.Learning, holdLength)
+	if h.settings.Notices && pacer == q.pacer {
+		h.notePace(q)
+	}
+	return held
+}
+
+// tellScopes takes in what depends on how the pacers have taken an answer to r.
+func (p *Permit) tellScopes(r *Request, res *Result, v *verdict, held bool) {
+	h, partition, now := p.host, p.path[partitionLevel], res.At
+	switch {
+	case v.refuser != nil && held && res.Wait > 0:
+		s := partition.ensureScopes()
+		until := limit.Sooner(now.Add(min(res.Wait, limit.Forever)), v.refuser.pacer.PausedUntil(&h.limits.Learning))
+		s.holds.Add(&r.Kind, until, now)
+		s.heldUntil = limit.Later(s.heldUntil, until)
+	case res.Outcome == Answered && partition.scopes != nil:
+		h.groupAdmission(r, &p.path, p.call.Sent, now)
+	}
+	if h.fleet != nil && v.refuser != nil && held {
+		h.shareHold(r, v, now)
+	}
+	r.testing = false
+	for _, q := range [...]*quota{v.subject, v.refuser} {
+		if q != nil && q.inferred() {
+			h.keepWhileHeld(q, now)
+		}
+	}
+	if v.subject != nil && v.subject.queue != nil {
+		h.sortStrangers(v.subject, p.path.base().scopes, r, now)
+	}
+}

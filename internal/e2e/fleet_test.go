@@ -113,7 +113,7 @@ func TestFleetRouteLeaseHoldsNoOtherCall(t *testing.T) {
 }
 
 func TestFleetObeysOneMembersPause(t *testing.T) {
-	inFleet(t, 2, polite.Config{}, func(store *memoryStore, rigs []*rig) {
+	inFleet(t, 2, polite.Config{Default: polite.Policy{Scope: polite.ScopeHost}}, func(store *memoryStore, rigs []*rig) {
 		a, b := rigs[0], rigs[1]
 		store.latency = 2 * msec
 		a.on("refused", says(429, "Retry-After: 10"))

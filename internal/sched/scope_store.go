@@ -86,15 +86,15 @@ func (q *quota) takeUntoldHolds(now time.Time) []fleet.Hold {
 }
 
 // exchangeHolds takes in what became of the holds that x told of, and those that
-// it has heard.
-func (x *exchange) exchangeHolds(heard []fleet.Hold, err error, now time.Time) {
+// it has heard. If the store has lost them, it returns a report of the pause as wide.
+func (x *exchange) exchangeHolds(heard []fleet.Hold, err error, now time.Time) *exchange {
 	h, partition := x.host, x.path[partitionLevel]
 	if partition == nil || !h.limits.InferScope {
-		return
+		return nil
 	}
 	told := x.Request.Quotas[slices.Index(x.quotas, partition)].Holds
 	if len(told) == 0 && len(heard) == 0 {
-		return
+		return nil
 	}
 	s := partition.ensureScopes()
 	outlastsExchange := func(p fleet.Pause) bool { return p.For > x.Settings.Timeout }
@@ -103,9 +103,7 @@ func (x *exchange) exchangeHolds(heard []fleet.Hold, err error, now time.Time) {
 		s.shared.untold = slices.Collect(maps.Keys(s.shared.until))
 	case len(heard) == 0 && slices.ContainsFunc(told, outlastsExchange):
 		s.shared = sharedHolds{lost: true}
-		if report := h.holdReport(&x.path, now); report != nil {
-			go report.run()
-		}
+		return h.holdReport(&x.path, now)
 	}
 	for _, hold := range heard {
 		name, ok := scope.ParseName(hold.Scope)
@@ -115,4 +113,5 @@ func (x *exchange) exchangeHolds(heard []fleet.Hold, err error, now time.Time) {
 			s.heldUntil = limit.Later(s.heldUntil, until)
 		}
 	}
+	return nil
 }

@@ -50,6 +50,13 @@ func (x *exchange) reports(now time.Time) []fleet.Report {
 
 // run sends the request and acts on the reply. No lock may be held.
 func (x *exchange) run() {
+	for x != nil {
+		x = x.runOnce()
+	}
+}
+
+// runOnce returns the exchange that has to follow x at once, if any.
+func (x *exchange) runOnce() (next *exchange) {
 	h := x.host
 	reply, err := h.table.storeCalls.call(x.Exchange, &h.fleet.stuck)
 
@@ -65,7 +72,7 @@ func (x *exchange) run() {
 	for _, q := range x.quotas {
 		q.pacer.SharedBy(q.account.Members())
 	}
-	x.exchangeHolds(effects.Holds, err, now)
+	next = x.exchangeHolds(effects.Holds, err, now)
 	for i, pace := range effects.Paces {
 		if q := x.quotas[i]; pace > 0 && h.limits.Learning.Refusals && q.pacer.LearnedPace() == 0 {
 			q.pacer.StartAt(pace, now)
@@ -83,6 +90,7 @@ func (x *exchange) run() {
 	h.advance(now)
 	h.rejectUnwilling(x.quotas[0], now)
 	h.unpin(&x.path)
+	return next
 }
 
 // runFor sends x on behalf of r. It waits for that, so that the others know as

@@ -90,8 +90,8 @@ func (d *decision) decide() polite.Lease {
 
 	// A booking for later than the widest quota is free would shut the other routes
 	// out until then. The member gets a turn instead, and comes back for it early
-	// by the widest quota's backlog.
-	if lag := s.start - s.widest; lag > 0 {
+	// by the widest quota's backlog. One that has to ask early may.
+	if lag := s.start - s.widest; lag > d.early {
 		backForTurn := slices.ContainsFunc(s.slowest.Turns, d.owns) && lag <= d.span
 		if !backForTurn {
 			return d.giveTurn(s.slowest, d.now+lag, calls)

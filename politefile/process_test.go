@@ -51,6 +51,19 @@ func TestTwelveProcessesKeepToOneQuota(t *testing.T) {
 	assert.Equal(t, map[string]int{held: 2}, job.run(t, nil))
 }
 
+func TestSixtyShortRuns(t *testing.T) {
+	avoidMidnight()
+	api, url := serve(t, politetest.Config{})
+	rate := storetest.Fixed(1000, day)
+	job := orders{Path: tempPath(t), Rates: []polite.Rate{rate}, URL: url, Calls: 50}
+	for range 60 {
+		job.run(t, nil)
+	}
+	t.Logf("%d calls were sent", api.Counts().Admitted)
+	assert.LessOrEqual(t, api.Counts().Admitted, 1000)
+	assert.GreaterOrEqual(t, api.Counts().Admitted, 900, "little is stranded in leases")
+}
+
 func TestNextRunKeepsToWhatTheLastWasTold(t *testing.T) {
 	for name, cfg := range map[string]politetest.Config{
 		"a pause":          {Limit: 1, Window: 5 * time.Minute, Algorithm: politetest.SlidingLog, StartSpent: true, Dialect: politetest.RetryAfter},

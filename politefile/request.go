@@ -50,6 +50,7 @@ type request struct {
 	calls   int64
 	cost    map[string]int64
 	maxWait time.Duration
+	early   time.Duration // the member asks up to this long before it needs a lease
 	span    time.Duration
 	reserve float64
 	settled []polite.Settlement
@@ -81,6 +82,7 @@ func newRequest(req polite.LeaseRequest) (*request, error) {
 		calls:   int64(clamp(req.Calls, 0, maxCalls)),
 		cost:    make(map[string]int64, len(req.Cost)),
 		maxWait: ticks(req.MaxWait),
+		early:   min(ticks(req.Span), maxSpan),
 		span:    clamp(ticks(req.Span), minSpan, maxSpan),
 		reserve: clamp(finite(req.Reserve), 0, 1),
 	}

@@ -2,9 +2,11 @@ package politefile
 
 import (
 	"math/rand/v2"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"runtime"
+	"sync"
 	"testing"
 	"time"
 
@@ -23,13 +25,12 @@ func serve(t *testing.T, cfg politetest.Config) (*politetest.Server, string) {
 	return api, server.URL
 }
 
-// left returns how much of a window is unspent, by the real clock.
-func left(t *testing.T, path string, id polite.QuotaID, rate polite.Rate) int {
+func recordOf(t *testing.T, path string, id polite.QuotaID) *record {
 	records := map[key]*record{keyOf(id): nil}
-	now := time.Duration(time.Now().UnixNano())
-	_, err := loadRecords(path, records, now)
+	_, err := loadRecords(path, records, 0)
 	require.NoError(t, err)
-	return rate.N - int(records[keyOf(id)].Rates[0].Used(now))
+	require.NotNil(t, records[keyOf(id)])
+	return records[keyOf(id)]
 }
 
 func TestTwelveProcessesKeepToOneQuota(t *testing.T) {
@@ -79,6 +80,34 @@ func TestNextRunKeepsToWhatTheLastWasTold(t *testing.T) {
 	}
 }
 
+func TestNextRunStartsAtTheLearnedPace(t *testing.T) {
+	var mu sync.Mutex
+	var arrivals []time.Time
+	limited := politetest.New(politetest.Config{Limit: 3})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		mu.Lock()
+		defer mu.Unlock()
+		if req.URL.RawQuery == "" {
+			limited.ServeHTTP(w, req)
+		} else {
+			arrivals = append(arrivals, time.Now())
+		}
+	}))
+	defer server.Close()
+
+	job := orders{Path: tempPath(t), URL: server.URL, Callers: 4, Calls: 3}
+	job.run(t, nil)
+	pace := recordOf(t, job.Path, polite.QuotaID{Host: server.Listener.Addr().String()}).Pace
+	require.Positive(t, pace)
+
+	job.URL, job.Calls = server.URL+"?unlimited", 1
+	require.Equal(t, map[string]int{sent: 4}, job.run(t, nil))
+	mu.Lock()
+	defer mu.Unlock()
+	t.Logf("the pace was %.1f a second, and 4 calls took %v", pace, arrivals[3].Sub(arrivals[0]))
+	assert.Greater(t, arrivals[3].Sub(arrivals[0]).Seconds(), 1/pace, "though the server refused nothing")
+}
+
 func TestKilledAtAnyMoment(t *testing.T) {
 	const rounds, processes = 10, 3
 	rate := storetest.Sliding(1_000_000, day)
@@ -97,7 +126,7 @@ func TestKilledAtAnyMoment(t *testing.T) {
 			granted += o[sent]
 		}
 	}
-	spent := rate.N - left(t, job.Path, tenantRequest("", 0, rate).Quotas[0].Quota, rate)
+	spent := int(recordOf(t, job.Path, tenantRequest("", 0, rate).Quotas[0].Quota).Rates[0].Used(0))
 	assert.GreaterOrEqual(t, spent, granted, "no count is lost")
 	assert.LessOrEqual(t, spent, granted+rounds*processes, "and a kill costs at most its lease")
 }

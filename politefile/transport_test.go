@@ -1,0 +1,101 @@
+package politefile
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/polite/polite"
+	"github.com/polite/polite/politetest"
+)
+
+// newTransport returns a process's transport, on a disk that takes 10 ms to sync.
+func newTransport(t *testing.T, path string, cfg polite.Config) *polite.Transport {
+	store, err := New(path)
+	require.NoError(t, err)
+	store.sync = func(*os.File) error {
+		time.Sleep(10 * ms)
+		return nil
+	}
+	cfg.Store = store
+	transport, err := polite.New(cfg)
+	require.NoError(t, err)
+	return transport
+}
+
+func get(ctx context.Context, transport http.RoundTripper, token string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://api.test/", nil)
+	if err != nil {
+		return err
+	}
+	req.Header.Set("Authorization", token)
+	resp, err := transport.RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	return resp.Body.Close()
+}
+
+// The processes take turns, since a bubble's clock stands while one waits for a lock.
+func TestBurstOfTenantsIsNoOutage(t *testing.T) {
+	const tenants = 2000
+	path := tempPath(t)
+	synctest.Test(t, func(t *testing.T) {
+		api := politetest.New(politetest.Config{})
+		var outages atomic.Int64
+		for range 2 {
+			transport := newTransport(t, path, polite.Config{
+				Base:    api,
+				Default: polite.Policy{Rates: []polite.Rate{polite.PerMinute(1)}, Partition: polite.PartitionByHeader("Authorization")},
+				OnEvent: func(_ context.Context, e polite.Event) {
+					if e.Kind == polite.EventStoreDown {
+						outages.Add(1)
+					}
+				},
+			})
+			ctx, cancel := context.WithTimeout(t.Context(), 20*sec)
+			var callers sync.WaitGroup
+			for tenant := range tenants {
+				callers.Go(func() { _ = get(ctx, transport, fmt.Sprint(tenant)) })
+			}
+			callers.Wait()
+			cancel()
+			time.Sleep(5 * sec)
+		}
+		assert.Equal(t, tenants, api.Counts().Admitted)
+		assert.Zero(t, outages.Load())
+	})
+}
+
+func TestLearnedPaceSparesTheNextRunRefusals(t *testing.T) {
+	path := tempPath(t)
+	synctest.Test(t, func(t *testing.T) {
+		refusals := func() int {
+			api := politetest.New(politetest.Config{Limit: 5, Algorithm: politetest.LeakyBucket, Burst: 2, Latency: 20 * ms})
+			transport := newTransport(t, path, polite.Config{Base: api})
+			var callers sync.WaitGroup
+			for range 16 {
+				callers.Go(func() {
+					for range 6 {
+						assert.NoError(t, get(t.Context(), transport, ""))
+					}
+				})
+			}
+			callers.Wait()
+			time.Sleep(day)
+			t.Logf("%+v", api.Counts())
+			return api.Counts().Refused
+		}
+		first := refusals()
+		assert.Less(t, refusals(), first)
+	})
+}

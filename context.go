@@ -4,10 +4,13 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"net/http"
 	"strings"
+	"sync/atomic"
 
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/ratetext"
+	"github.com/polite/polite/internal/replay"
 )
 
 // maxCost keeps sums of costs far from overflow, on 32-bit targets too.
@@ -23,7 +26,9 @@ type options struct {
 	key      string
 	noRetry  bool
 	noWait   bool
-	err      error // a bad argument, reported by the call since With cannot
+	safe     bool
+	outer    *outerAttempt // set by a Transport rather than by the caller
+	err      error         // a bad argument, reported by the call since With cannot
 }
 
 type optionsKey struct{}
@@ -33,6 +38,22 @@ func optionsOf(ctx context.Context) options {
 		return *o
 	}
 	return options{}
+}
+
+// optionsFor returns the options of a call. Beneath another Transport, that one
+// does the retrying; and a request that a middleware makes on the side, say for a
+// token, must not take the key, cost or safety of the call whose context it has.
+func optionsFor(req *http.Request) options {
+	o := optionsOf(req.Context())
+	if o.outer == nil || o.outer.ended.Load() {
+		return o
+	}
+	if !replay.Same(o.outer.req, req.Method, req.URL.EscapedPath()) {
+		return options{priority: o.priority, noRetry: o.noRetry, noWait: o.noWait}
+	}
+	o.outer.nesting.found.Store(true)
+	o.noRetry = true
+	return o
 }
 
 func withOption(ctx context.Context, set func(*options)) context.Context {
@@ -80,6 +101,13 @@ func WithIdempotencyKey(ctx context.Context, key string) context.Context {
 	})
 }
 
+// WithSafeRetry returns a context whose calls are declared harmless to repeat,
+// whatever their method, such as a search sent as a POST. Like a GET, they are
+// sent again after a fault, though the server may then have executed them twice.
+func WithSafeRetry(ctx context.Context) context.Context {
+	return withOption(ctx, func(o *options) { o.safe = true })
+}
+
 // WithoutRetry returns a context whose calls are attempted once. They are
 // still paced, and a refusal still holds the queue for the others.
 func WithoutRetry(ctx context.Context) context.Context {
@@ -90,4 +118,29 @@ func WithoutRetry(ctx context.Context) context.Context {
 // [*WaitError]. Since a retry would wait, they are attempted once.
 func WithoutWait(ctx context.Context) context.Context {
 	return withOption(ctx, func(o *options) { o.noWait, o.noRetry = true, true })
+}
+
+// A nesting is what a Transport knows of another beneath it, behind a middleware.
+type nesting struct {
+	tried atomic.Bool // an attempt has been marked, and has ended
+	found atomic.Bool
+}
+
+func (n *nesting) possible() bool { return !n.tried.Load() || n.found.Load() }
+
+// An outerAttempt tells a Transport that it is the base of another.
+type outerAttempt struct {
+	req     *http.Request
+	nesting *nesting
+	ended   atomic.Bool // the context may outlive it
+}
+
+func markAttempt(ctx context.Context, req *http.Request, n *nesting) (*outerAttempt, context.Context) {
+	outer := &outerAttempt{req: req, nesting: n}
+	return outer, withOption(ctx, func(o *options) { o.outer = outer })
+}
+
+func (a *outerAttempt) end() {
+	a.ended.Store(true)
+	a.nesting.tried.Store(true)
 }

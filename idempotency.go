@@ -2,55 +2,85 @@ package polite
 
 import (
 	"crypto/rand"
+	"encoding/hex"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"net/http"
-	"slices"
 	"strings"
 
+	"github.com/polite/polite/internal/graphql"
 	"github.com/polite/polite/internal/match"
+	"github.com/polite/polite/internal/replay"
 )
 
-// idempotent reports whether sending a request twice does no more than sending
-// it once, by RFC 9110, section 9.2.2.
-func idempotent(method string) bool {
+// safeMethod reports whether a method only reads, by IANA's registry.
+func safeMethod(method string) bool {
 	switch method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
+	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace,
+		"QUERY", "PROPFIND", "REPORT", "SEARCH":
 		return true
 	}
 	return false
 }
 
+// idempotent reports whether sending a request twice does no more than sending
+// it once, by RFC 9110, section 9.2.2.
+func idempotent(method string) bool {
+	return safeMethod(method) || method == http.MethodPut || method == http.MethodDelete
+}
+
+// isQuery reports whether req is surely a GraphQL query. It reads the body, so
+// it is asked only once the answer matters.
+func isQuery(req *http.Request, body *replay.Body, p *policy) bool {
+	if req.Method != http.MethodPost || p.Bodies == BodiesIgnored {
+		return false
+	}
+	document, whole := body.Start(req.Context(), graphql.MaxBody)
+	return whole && graphql.OnlyReads(req, document)
+}
+
 // key is the idempotency key of a call, the same on every attempt.
 type key struct {
-	header   string
-	add      string // the value to add; empty if none, or if the request has one
+	value    string
+	add      string // the header to add it under; empty if the request has it
 	honoured bool   // the server is said to deduplicate by it
 }
 
 // keyFor decides a call's key. chosen is the one from WithIdempotencyKey.
-func keyFor(req *http.Request, p *policy, chosen string) key {
-	switch req.Method {
-	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+func keyFor(req *http.Request, body *replay.Body, p *policy, chosen string) key {
+	if safeMethod(req.Method) {
 		return key{}
 	}
-	// Once the user has named the header, a key under another name is one that
-	// an SDK added and this server does not read.
-	if headerValue(req.Header, p.KeyHeader) != "" ||
-		p.KeyHeader == defaultKeyHeader && headerValue(req.Header, "X-Idempotency-Key") != "" {
-		return key{honoured: true}
+	trusted := p.Keys == KeysTrusted
+	if value := carriedKey(req.Header, p.KeyHeader); value != "" {
+		return key{value: value, honoured: trusted || !isUntrusted(value)}
 	}
 	if chosen != "" {
-		return key{p.KeyHeader, chosen, true}
+		return key{value: chosen, add: p.KeyHeader, honoured: true}
 	}
 	if p.Keys == KeysOff || req.Method != http.MethodPost && req.Method != http.MethodPatch {
 		return key{}
 	}
+	if !trusted && body.Empty() && replay.InvitesResend(p.KeyHeader) {
+		return key{} // a proxy written in Go would resend it, and has no body to stop it
+	}
 	value := redirectedKey(req, p.KeyHeader)
 	if value == "" {
-		value = newKey()
+		value = newKey(trusted)
 	}
-	return key{p.KeyHeader, value, p.Keys == KeysTrusted}
+	return key{value: value, add: p.KeyHeader, honoured: trusted}
+}
+
+// carriedKey returns the key that a request came with. Once the user has named
+// the header, a key under another name is one that an SDK added and this server
+// does not read.
+func carriedKey(h http.Header, name string) string {
+	value := headerValue(h, name)
+	if value == "" && name == defaultKeyHeader {
+		return headerValue(h, "X-Idempotency-Key")
+	}
+	return value
 }
 
 // redirectedKey returns the key of the hop that led to req, if req repeats that
@@ -58,20 +88,25 @@ func keyFor(req *http.Request, p *policy, chosen string) key {
 // which never had the key.
 func redirectedKey(req *http.Request, header string) string {
 	hop := req.Response
-	if hop == nil || hop.Request == nil || hop.Request.URL == nil || match.Host(hop.Request.URL) != match.Host(req.URL) {
+	if hop == nil || !repeatsRequest(hop) || hop.Request == nil || hop.Request.URL == nil {
 		return ""
 	}
-	if hop.StatusCode != http.StatusTemporaryRedirect && hop.StatusCode != http.StatusPermanentRedirect {
+	if match.Host(hop.Request.URL) != match.Host(req.URL) {
 		return ""
 	}
 	return headerValue(hop.Request.Header, header)
+}
+
+// repeatsRequest reports whether resp is a redirect that keeps method and body.
+func repeatsRequest(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusTemporaryRedirect || resp.StatusCode == http.StatusPermanentRedirect
 }
 
 // followsWrite reports whether req is a redirect from a write that was executed,
 // as opposed to one that a 307 or 308 has passed on.
 func followsWrite(req *http.Request) bool {
 	for ; req.Response != nil && req.Response.Request != nil; req = req.Response.Request {
-		if from := req.Response.Request.Method; from != "" && !idempotent(from) && from != req.Method {
+		if from := req.Response.Request.Method; !idempotent(from) && from != req.Method {
 			return true
 		}
 	}
@@ -79,46 +114,65 @@ func followsWrite(req *http.Request) bool {
 }
 
 // newKey returns a version 4 UUID, the one form that every API accepts.
-func newKey() string {
+//
+// A key that is not trusted ends in a checksum of its 90 random bits, so that a
+// Transport further on, even in another process, does not take it for a caller's
+// promise that the server deduplicates.
+func newKey(trusted bool) string {
 	var b [16]byte
 	_, _ = rand.Read(b[:]) // it never fails
-	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
-	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+	b[6] = b[6]&0x0f | 0x40
+	b[8] = b[8]&0x3f | 0x80
+	start := fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:12])
+	if trusted {
+		return start + hex.EncodeToString(b[12:])
+	}
+	return start + keyChecksum(start)
 }
 
-// addTo gives req, a shallow copy, a header of its own with the key in it.
-//
-// Under two names, the mere presence of a key makes net/http resend a write when
-// a reused connection dies. That would duplicate an untrusted write, and skip
-// the queue, so those go in lower case: the same to a server, but not to net/http.
-func (k key) addTo(req *http.Request) {
-	resent := [...]string{"Idempotency-Key", "X-Idempotency-Key"}
-	present := func(name string) bool { _, ok := req.Header[name]; return ok }
-	if k.add == "" && (k.honoured || !slices.ContainsFunc(resent[:], present)) {
-		return
+func keyChecksum(start string) string {
+	return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(start)))
+}
+
+// isUntrusted reports whether value is from newKey(false).
+func isUntrusted(value string) bool {
+	const start, length = 28, 36
+	return len(value) == length && value[start:] == keyChecksum(value[:start])
+}
+
+// addTo returns h with the key in it, and leaves h as it is.
+func (k key) addTo(h http.Header) http.Header {
+	if k.add == "" {
+		return h
 	}
-	header := make(http.Header, len(req.Header)+1)
-	maps.Copy(header, req.Header)
-	if k.add != "" {
-		header[k.header] = []string{k.add}
-	}
-	for _, name := range resent {
-		if values := header[name]; len(values) > 0 && values[0] != "" {
-			header[strings.ToLower(name)] = values
+	keyed := make(http.Header, len(h)+1)
+	maps.Copy(keyed, h)
+	keyed[k.add] = []string{k.value}
+	return keyed
+}
+
+// withoutResend returns the header of a write that net/http must not resend, and
+// leaves h as it is. A key makes it resend one that has a GetBody or no body, so
+// the latter's goes in lower case: the same to a server, but not to net/http.
+// A blank key does nothing else, and is dropped.
+func withoutResend(h http.Header, hasBody bool) http.Header {
+	safe := h
+	for name, values := range h {
+		blank := len(values) == 0 || values[0] == ""
+		if !replay.InvitesResend(name) || hasBody && !blank {
+			continue
 		}
-		delete(header, name)
+		safe = maps.Clone(safe)
+		delete(safe, name)
+		if !blank {
+			safe[strings.ToLower(name)] = values
+		}
 	}
-	req.Header = header
+	return safe
 }
 
-// safeToRepeat reports whether another attempt cannot execute the call twice.
-func (c *call) safeToRepeat() bool {
-	return !c.write || c.key.honoured || !c.outcome.mayHaveRun()
-}
-
-// keyInUse reports whether the server is still working on an earlier attempt
-// of this call. A 409 at any other time is the application's own.
-func (c *call) keyInUse() bool {
-	return c.doubtful && c.key.honoured && c.resp.StatusCode == http.StatusConflict &&
-		!strings.EqualFold(headerValue(c.resp.Header, "Idempotent-Replayed"), "true")
+// keyConflict reports whether resp may say that the request's key is in use.
+func keyConflict(resp *http.Response) bool {
+	replayed := strings.EqualFold(headerValue(resp.Header, "Idempotent-Replayed"), "true")
+	return resp.StatusCode == http.StatusConflict && !replayed
 }

@@ -30,7 +30,7 @@ func (c *call) resolve() error {
 	r.Settings, r.Host = &s.queue, cmp.Or(p.groupKey, c.hostName)
 	r.Route, r.Partition = p.routes.Find(c.req), ""
 	if p.Partition != nil {
-		r.Partition = sched.Digest(p.Partition(c.req))
+		r.Partition = sched.Digest(p.Partition(c.body.View(c.req)))
 	}
 	if p.limits.InferScope {
 		r.Kind = scope.KindOf(c.req, c.model())

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/go-retryablehttp"
+
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/match"
 	"github.com/polite/polite/internal/replay"
@@ -25,6 +27,7 @@ type Transport struct {
 	updating sync.Mutex
 	settings atomic.Pointer[settings]
 	queue    sched.Scheduler
+	nesting  nesting
 }
 
 var _ http.RoundTripper = (*Transport)(nil)
@@ -63,6 +66,37 @@ func Wrap(client *http.Client, cfg Config) (*http.Client, error) {
 	wrapped := *client
 	wrapped.Transport = t
 	return &wrapped, nil
+}
+
+// WrapRetryable is [Wrap] for a go-retryablehttp client. It returns a copy that
+// leaves retrying to a new [Transport], so that the two loops do not multiply.
+//
+// The copy keeps the client's HTTP settings, logger and log hooks. Its RetryMax,
+// waits, Backoff, PrepareRetry and CheckRetry no longer apply; to keep the last,
+// pass it as [Policy.CheckRetry]. When attempts run out, the last response is
+// returned rather than an error.
+func WrapRetryable(client *retryablehttp.Client, cfg Config) (*retryablehttp.Client, error) {
+	if client == nil {
+		client = retryablehttp.NewClient()
+	}
+	inner, err := Wrap(client.HTTPClient, cfg)
+	if err != nil {
+		return nil, err
+	}
+	wrapped := &retryablehttp.Client{
+		HTTPClient:      inner,
+		Logger:          client.Logger,
+		RequestLogHook:  client.RequestLogHook,
+		ResponseLogHook: client.ResponseLogHook,
+		CheckRetry:      func(context.Context, *http.Response, error) (bool, error) { return false, nil },
+		Backoff:         retryablehttp.DefaultBackoff,
+		ErrorHandler:    client.ErrorHandler,
+	}
+	if wrapped.ErrorHandler == nil {
+		// The default one closes every idle connection after any error.
+		wrapped.ErrorHandler = retryablehttp.PassthroughErrorHandler
+	}
+	return wrapped, nil
 }
 
 // Update replaces all settings, the logger and the hook included, except for
@@ -139,6 +173,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if obstacle := c.prepareRetry(); obstacle != "" {
 			return c.giveUp(obstacle, nil)
 		}
+		if err := c.body.Recall(c.ctx); err != nil {
+			return c.giveUp(reasonBody, nil)
+		}
 	}
 }
 
@@ -173,7 +210,7 @@ func (c *call) begin() error {
 	if req.URL == nil {
 		return errors.New("polite: nil Request.URL")
 	}
-	o := optionsOf(c.ctx)
+	o := optionsFor(req)
 	if o.err != nil {
 		return o.err
 	}
@@ -181,11 +218,12 @@ func (c *call) begin() error {
 	r.Method, r.Path, r.Context = cmp.Or(req.Method, http.MethodGet), req.URL.Path, c.ctx
 	r.Priority, r.Cost, r.NoWait = o.priority, o.cost, o.noWait
 	r.Deadline, _ = c.ctx.Deadline()
-	c.hostName, c.write, c.noRetry = match.Host(req.URL), !idempotent(r.Method), o.noRetry
+	c.hostName, c.noRetry = match.Host(req.URL), o.noRetry
+	c.write = !idempotent(r.Method) && !o.safe
 	if err := c.resolve(); err != nil {
 		return err
 	}
-	c.key = keyFor(req, c.policy, o.key)
+	c.key = keyFor(req, &c.body, c.policy, o.key)
 	return nil
 }
 

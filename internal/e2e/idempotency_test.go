@@ -29,12 +29,17 @@ func (r *rig) keysSent(header string) (keys []string) {
 	return keys
 }
 
+// send is do for a call with a body.
+func (r *rig) send(ctx context.Context, target, body string, headers ...string) ended {
+	return r.launch(r.request(ctx, target, strings.NewReader(body), headers...))()
+}
+
 func TestWriteGetsOneKeyForAllItsAttempts(t *testing.T) {
 	for _, header := range []string{"", "PayPal-Request-Id"} {
 		underPolicy(t, polite.Policy{KeyHeader: header}, func(r *rig) {
 			r.on("a", says(429))
-			r.do(r.ctx, "POST a")
-			r.do(r.ctx, "PATCH a")
+			r.send(r.ctx, "POST a", "order")
+			r.send(r.ctx, "PATCH a", "order")
 			keys := r.keysSent(cmp.Or(header, "Idempotency-Key"))
 			assert.Regexp(r, `^[0-9a-f-]{36}$`, keys[0])
 			assert.Equal(r, keys[0], keys[1])
@@ -58,6 +63,77 @@ func TestWhichKeyIsSent(t *testing.T) {
 		r.do(chosen, "POST a")
 		assert.Equal(r, []string{"", "", "", "", "own", "own", "chosen", "", "chosen"}, r.keysSent("Idempotency-Key"))
 	})
+}
+
+func TestWriteWithNoBodyGetsAKeyOnlyIfThatIsHarmless(t *testing.T) {
+	for name, tc := range map[string]struct {
+		policy polite.Policy
+		keyed  bool
+	}{
+		"default":         {},
+		"the other name":  {policy: polite.Policy{KeyHeader: "X-Idempotency-Key"}},
+		"a vendor's name": {polite.Policy{KeyHeader: "Paypal-Request-Id"}, true},
+		"trusted":         {polite.Policy{Keys: polite.KeysTrusted}, true},
+	} {
+		underPolicy(t, tc.policy, func(r *rig) {
+			r.do(r.ctx, "POST a")
+			assert.Equal(r, tc.keyed, len(r.attempts("a")[0].header) > 0, name)
+		})
+	}
+}
+
+func TestBaseFindsTheKey(t *testing.T) {
+	for _, keys := range []polite.KeyMode{polite.KeysSent, polite.KeysTrusted} {
+		var key string
+		base := baseFunc(func(req *http.Request) (*http.Response, error) {
+			key = req.Header.Get("Idempotency-Key")
+			return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+		})
+		underConfig(t, polite.Config{Base: base, Default: polite.Policy{Keys: keys}}, func(r *rig) {
+			r.send(r.ctx, "POST a", "order")
+			assert.Regexp(r, `^[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$`, key)
+			r.do(polite.WithIdempotencyKey(r.ctx, "chosen"), "POST a")
+			assert.Equal(r, "chosen", key)
+		})
+	}
+}
+
+func TestReadsInOtherMethodsAreSentAgain(t *testing.T) {
+	const query, jsonType = `{"query":"query Q {viewer{id}}"}`, "Content-Type: application/json"
+	for name, tc := range map[string]struct {
+		method, body string
+		bodies       polite.BodyMode
+		marked       bool
+		attempts     int
+	}{
+		"QUERY":               {method: "QUERY", body: "{}", attempts: 2},
+		"PROPFIND":            {method: "PROPFIND", attempts: 2},
+		"REPORT":              {method: "REPORT", body: "{}", attempts: 2},
+		"SEARCH":              {method: "SEARCH", body: "{}", attempts: 2},
+		"LOCK":                {method: "LOCK", attempts: 1},
+		"marked":              {method: "POST", body: "{}", marked: true, attempts: 2},
+		"marked, no body":     {method: "POST", marked: true, attempts: 2},
+		"GraphQL query":       {method: "POST", body: query, attempts: 2},
+		"GraphQL mutation":    {method: "POST", body: `{"query":"mutation {pay{id}}"}`, attempts: 1},
+		"a PATCH of a query":  {method: "PATCH", body: query, attempts: 1},
+		"bodies ignored":      {method: "POST", body: query, bodies: polite.BodiesIgnored, attempts: 1},
+		"too long to be sure": {method: "POST", body: query + strings.Repeat(" ", 1<<19) + "x", attempts: 1},
+	} {
+		for _, reply := range []scripted{says(502), fails(io.ErrUnexpectedEOF)} {
+			for _, body := range []io.Reader{strings.NewReader(tc.body), streamOf(tc.body)} {
+				underPolicy(t, polite.Policy{Bodies: tc.bodies}, func(r *rig) {
+					ctx := r.ctx
+					if tc.marked {
+						ctx = polite.WithSafeRetry(ctx)
+					}
+					r.on("graphql", reply)
+					r.launch(r.request(ctx, tc.method+" graphql", body, jsonType))()
+					require.Len(r, r.attempts("graphql"), tc.attempts, "%s, %T", name, body)
+					assert.True(r, tc.body == r.attempts("graphql")[tc.attempts-1].body, name)
+				})
+			}
+		}
+	}
 }
 
 func TestWhenAWriteIsSentAgain(t *testing.T) {
@@ -121,7 +197,7 @@ func TestWriteThatNeverConnectedIsSentAgain(t *testing.T) {
 func TestAddedKeyDoesNotMakeNetHTTPResend(t *testing.T) {
 	var executed atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
-		if req.Header.Get("Idempotency-Key") != "" {
+		if req.Method == http.MethodPost {
 			executed.Add(1)
 			panic(http.ErrAbortHandler)
 		}

@@ -33,7 +33,7 @@ func (w *modelWorld) checkSend(c *modelCall, a *modelAttempt) {
 		return
 	}
 	w.check(!c.NoWait || a.at.Equal(c.started), "call %d waited against its wish", c.id)
-	keyed := c.OwnKey || c.Method == http.MethodPost && c.config.Keys != polite.KeysOff
+	keyed := c.OwnKey || c.Method == http.MethodPost && (c.config.Keys == polite.KeysTrusted || c.config.Keys != polite.KeysOff && c.Body != modelNoBody)
 	w.check(keyed == (a.key != ""), "call %d has the key %q", c.id, a.key)
 	for _, other := range w.calls {
 		w.check(a.key == "" || len(other.attempts) == 0 || other.attempts[0].key != a.key, "calls %d and %d share a key", c.id, other.id)
@@ -44,8 +44,11 @@ func (w *modelWorld) checkSend(c *modelCall, a *modelAttempt) {
 func (w *modelWorld) full(scope modelScope) bool {
 	flying := 0
 	for _, c := range w.calls {
+		// A response counts only until its call's context ends.
+		expired := c.Timeout > 0 && time.Since(c.started) >= c.Timeout
+		abandoned := c.canceled || expired
 		for _, a := range c.attempts {
-			if a.flying && a.config.home(&c.modelCallSpec) == scope {
+			if a.flying && !abandoned && a.config.home(&c.modelCallSpec) == scope {
 				flying++
 			}
 		}

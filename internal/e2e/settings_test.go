@@ -123,7 +123,7 @@ func TestHostInheritsOrUndoesTheDefault(t *testing.T) {
 		return fmt.Sprint(r.times("a"))
 	}
 	keySent := func(r *rig) string {
-		r.do(r.ctx, "POST a")
+		r.send(r.ctx, "POST a", "order")
 		return fmt.Sprint(r.attempts("a")[0].header.Get("Idempotency-Key") != "")
 	}
 	quotasOfTwoUsers := func(r *rig) string {

@@ -11,9 +11,12 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -105,6 +108,7 @@ func TestWireHTTP2Resends(t *testing.T) {
 		{"REFUSED_STREAM, no body", wireResetWith(wireRefusedStream), none, polite.KeysSent, true},
 		{"GOAWAY", wireGoAwayUnseen, text, polite.KeysSent, true},
 		{"GOAWAY, stream", wireGoAwayUnseen, stream, polite.KeysSent, true},
+		{"GOAWAY, no body", wireGoAwayUnseen, none, polite.KeysSent, true},
 		{"GOAWAY, no body, trusted", wireGoAwayUnseen, none, polite.KeysTrusted, true},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -126,6 +130,80 @@ func TestWireHTTP2Resends(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A middleware hides why net/http resends a write that has no body.
+func TestWireHTTP2ResendsBehindAMiddleware(t *testing.T) {
+	for name, tc := range map[string]struct {
+		frame    func(uint32) []byte
+		body     string
+		received int
+	}{
+		"PROTOCOL_ERROR":          {wireResetWith(wireProtocolError), "pay", 1},
+		"PROTOCOL_ERROR, no body": {wireResetWith(wireProtocolError), "", 1},
+		"REFUSED_STREAM, no body": {wireResetWith(wireRefusedStream), "", 2},
+		"GOAWAY":                  {wireGoAwayUnseen, "pay", 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server, received := wireResponder(t, tc.frame)
+			client := politeOver(t, baseFunc(func(req *http.Request) (*http.Response, error) {
+				req = req.Clone(req.Context())
+				req.URL.Path = "/v2" + req.URL.Path
+				return server.Client().Transport.RoundTrip(req)
+			}), polite.Policy{})
+
+			_, err := statusOf(client.Post(server.URL+"/pay", "text/plain", strings.NewReader(tc.body)))
+			assert.Equal(t, tc.received == 1, err != nil, "%v", err)
+			assert.EqualValues(t, tc.received, received.Load())
+		})
+	}
+}
+
+// Servers answer 411, or try to decode a body, if the length is left out.
+func TestWireWriteWithNoBodySaysSo(t *testing.T) {
+	overBothProtocols(t, func(w http.ResponseWriter, req *http.Request) {
+		if req.ContentLength != 0 || req.Header.Get("Content-Length") != "0" {
+			w.WriteHeader(http.StatusLengthRequired)
+		}
+	}, func(t *testing.T, server *httptest.Server) {
+		client := politeOver(t, server.Client().Transport, polite.Policy{})
+		for range 2 {
+			resp, err := client.Post(server.URL, "", nil)
+			require.NoError(t, err)
+			resp.Body.Close()
+			assert.Equal(t, http.StatusOK, resp.StatusCode)
+			assert.Nil(t, resp.Request.Body)
+		}
+	})
+}
+
+// This one is for the race detector.
+func TestWireWriteWithNoBodyIsCancelledAtAnyMoment(t *testing.T) {
+	overBothProtocols(t, func(_ http.ResponseWriter, req *http.Request) {
+		<-req.Context().Done()
+	}, func(t *testing.T, server *httptest.Server) {
+		client := politeOver(t, server.Client().Transport, polite.Policy{})
+		for _, field := range []string{":method", ":path", "user-agent"} {
+			server.Client().CloseIdleConnections()
+			ctx, cancel := context.WithCancel(t.Context())
+			ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+				WroteHeaderField: func(name string, _ []string) {
+					if name == field || name == "Host" {
+						cancel()
+					}
+				},
+			})
+			req, err := http.NewRequestWithContext(ctx, http.MethodPost, server.URL, nil)
+			require.NoError(t, err)
+			_, err = statusOf(client.Do(req))
+			assert.ErrorIs(t, err, context.Canceled)
+			cancel()
+		}
+		client.Timeout = 20 * time.Millisecond
+		_, err := statusOf(client.Post(server.URL, "", nil))
+		assert.True(t, os.IsTimeout(err), "%v", err)
+	})
 }
 
 // A base may make requests of its own with the call's context, and so with its

@@ -150,7 +150,7 @@ type Policy struct {
 	// and models. Zero means [BodiesRead].
 	Bodies BodyMode
 
-	// Refused, if not nil, recognises refusals that a status cannot tell. It
+	// Refused, if not nil, recognises refusals beyond those that are known. It
 	// sees each response and returns whether the server declined without doing
 	// the work, and how long it asked to wait, or 0 if unknown. It may read
 	// the body for up to 64 KiB and 500 ms; the caller still gets all of it.
@@ -159,7 +159,8 @@ type Policy struct {
 	// CheckRetry, if not nil, decides in place of the Transport whether an
 	// outcome is worth another attempt. It has the shape of go-retryablehttp's
 	// hook; its error is not used. The caps above and the rules for writes
-	// still apply, and it may read the body as Refused may.
+	// still apply, and it may read the body as Refused may. A refusal that it
+	// declines holds no other call.
 	CheckRetry func(context.Context, *http.Response, error) (bool, error)
 
 	// Keys says whether writes get an idempotency key, and whether the server

@@ -155,7 +155,7 @@ func reasonFor(err error) Reason {
 // reason returns why an attempt with this outcome is retried.
 func (o *outcome) reason() Reason {
 	switch {
-	case o.holds():
+	case o.holds(), o.Class == classify.Doubtful:
 		return reasonRefusal
 	case o.Class == classify.Busy:
 		return reasonKeyInUse

@@ -30,6 +30,8 @@ const supplied = `
 	github.com/hashicorp/go-retryablehttp
 	github.com/redis/go-redis/v9
 	github.com/polite/polite
+	github.com/polite/polite/politeconfig
+	github.com/polite/polite/politefile
 	github.com/polite/polite/politeotel
 	github.com/polite/polite/politeredis
 	github.com/polite/polite/politetest`

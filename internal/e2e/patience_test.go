@@ -86,7 +86,7 @@ func TestCallNeedsARoundTripToSpare(t *testing.T) {
 func TestHoldLongerThanMaxPauseEndsCallsAtOnce(t *testing.T) {
 	for name, reply := range map[string]scripted{
 		"refusal":         says(429, "Retry-After: 600"),
-		"exhausted quota": says(200, "RateLimit: limit=10, remaining=0, reset=600"),
+		"exhausted quota": says(429, "RateLimit: limit=10, remaining=0, reset=600"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			underPolicy(t, paced(polite.PerMinute(30)), func(r *rig) {
@@ -107,6 +107,37 @@ func TestHoldLongerThanMaxPauseEndsCallsAtOnce(t *testing.T) {
 				r.afterWait(600*sec, r.do(r.ctx, "later").at)
 				r.expectOrder("a later")
 			})
+		})
+	}
+}
+
+func TestSpentQuotaIsTestedOnceBeforeCallsAreLostToIt(t *testing.T) {
+	const spent = "RateLimit: limit=10, remaining=0, reset=600"
+	for _, timeout := range []time.Duration{5 * sec, time.Hour} {
+		start := func(r *rig, then scripted) (calls []func() ended) {
+			r.on("a", says(200, "RateLimit: limit=10, remaining=1, reset=600"), says(200, spent))
+			r.always("a", then.after(100*msec))
+			r.do(r.ctx, "a")
+			r.do(r.ctx, "a")
+			for range 10 {
+				calls = append(calls, r.start(r.deadlineIn(timeout), "a"))
+			}
+			return calls
+		}
+		underPolicy(t, polite.Policy{}, func(r *rig) {
+			calls := start(r, says(429, spent))
+			assert.Equal(r, 429, calls[0]().code)
+			for _, call := range calls[1:] {
+				r.unsent(call(), 100*msec)
+			}
+			r.advanceTo(4 * time.Minute)
+			r.unsent(r.do(r.deadlineIn(timeout), "a"), 4*time.Minute)
+			assert.Len(r, r.times("a"), 3)
+		})
+		underPolicy(t, polite.Policy{}, func(r *rig) {
+			for _, call := range start(r, says(200, spent)) {
+				assert.Equal(r, 200, call().code, "it is not enforced")
+			}
 		})
 	}
 }
@@ -161,7 +192,7 @@ func TestNothingButRefusalsForMaxPause(t *testing.T) {
 func TestAbsurdWaitIsProbed(t *testing.T) {
 	for name, reply := range map[string]scripted{
 		"Retry-After": says(429, "Retry-After: 2592000"),
-		"reset":       says(200, "RateLimit: limit=10, remaining=0, reset=2592000"),
+		"reset":       says(429, "RateLimit: limit=10, remaining=0, reset=2592000"),
 	} {
 		for maxPause, belief := range map[time.Duration]time.Duration{0: time.Hour, 3 * time.Hour: 3 * time.Hour} {
 			t.Run(name+" for "+belief.String(), func(t *testing.T) {

@@ -1,9 +1,6 @@
 package limit
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // fixed counts in windows aligned to the Unix epoch.
 type fixed struct {
@@ -60,67 +57,9 @@ func (s *sliding) due(r Rule, now time.Time, ahead, n int64) time.Time {
 func (s *sliding) spend(r Rule, _, now time.Time, n int64) { s.Add(now, n, r.Per) }
 
 func (s *sliding) refund(r Rule, then, now time.Time, n int64) {
-	if now.Sub(then) >= r.Per {
-		return
-	}
-	i, _ := slices.BinarySearchFunc(s.entries, then, func(e entry, t time.Time) int { return e.at.Compare(t) })
-	// Later entries too: an extra cost was recorded when it was settled.
-	for ; i < len(s.entries) && n > 0; i++ {
-		back := min(n, s.entries[i].n)
-		s.entries[i].n -= back
-		s.total -= back
-		n -= back
+	if now.Sub(then) < r.Per {
+		s.Remove(then, n) // from later entries too: an extra cost was recorded when it was settled
 	}
 }
 
 func (s *sliding) used(r Rule, now time.Time) int64 { return s.Count(now, r.Per) }
-
-// logEntries bounds a Log. Past it, calls close in time share an entry, which
-// holds each back by at most a period over logEntries.
-const logEntries = 512
-
-// A Log remembers what was spent in the last period, in bounded memory.
-type Log struct {
-	entries []entry
-	opened  time.Time // when the last entry began
-	total   int64
-}
-
-type entry struct {
-	at time.Time
-	n  int64
-}
-
-// Add records n as spent at now.
-func (l *Log) Add(now time.Time, n int64, period time.Duration) {
-	l.Count(now, period)
-	l.total += n
-	if last := len(l.entries) - 1; last >= 0 {
-		e := &l.entries[last]
-		if !now.After(e.at) || last >= logEntries && now.Sub(l.opened) < period/logEntries {
-			e.at, e.n = Later(e.at, now), e.n+n
-			return
-		}
-	}
-	l.entries, l.opened = append(l.entries, entry{now, n}), now
-}
-
-// Count forgets what is a period old and returns the rest.
-func (l *Log) Count(now time.Time, period time.Duration) int64 {
-	for len(l.entries) > 0 && now.Sub(l.entries[0].at) >= period {
-		l.total -= l.entries[0].n
-		l.entries = l.entries[1:]
-	}
-	return l.total
-}
-
-// Frees returns when no more than keep will be left within the period, or the
-// zero time if that has always been so.
-func (l *Log) Frees(keep int64, period time.Duration) time.Time {
-	var at time.Time
-	for i, left := 0, l.total; left > keep && i < len(l.entries); i++ {
-		left -= l.entries[i].n
-		at = l.entries[i].at.Add(period)
-	}
-	return at
-}

@@ -47,8 +47,10 @@ func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error)
 	}
 
 	t := h.newTicket(r, p, now)
+	h.challenge(t, now)
 	if denial := h.denial(t, p.leaf().queue.ahead(r), now); denial != nil {
 		h.unpin(&p)
+		h.advance(now)
 		return nil, denial
 	}
 	h.enqueue(t)

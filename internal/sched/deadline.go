@@ -64,8 +64,29 @@ func (h *host) denial(t *Ticket, ahead *limit.Tally, now time.Time) *Denial {
 	return nil
 }
 
+// challenge has a spent quota put to the test if t is about to be lost to it,
+// since some are not enforced. It reports whether t's prospects have changed.
+func (h *host) challenge(t *Ticket, now time.Time) (changed bool) {
+	if t.request.NoWait {
+		return false
+	}
+	d := h.limits.demandOf(&t.request)
+	for _, q := range t.path {
+		if q == nil {
+			continue
+		}
+		w := q.pacer.Next(now, d, &h.limits.Learning)
+		tooLate := !t.latest.IsZero() && w.Paced.After(now) && !w.Paced.Before(t.latest)
+		if (tooLate || h.pastMaxPause(q, w.Held, now)) && q.pacer.Challenge(now, d, &h.limits.Learning) {
+			h.marked.add(q)
+			changed = true
+		}
+	}
+	return changed
+}
+
 // rejectExpired turns away the calls that the hold on q dooms, and reports
-// whether there were any. It looks only at the one that can wait least and at
+// whether anything changed. It looks only at the one that can wait least and at
 // the head, until each is safe; any other has its own alarm, or comes to the head.
 func (h *host) rejectExpired(q *quota, now time.Time) (rejected bool) {
 	for h.rejectIfDenied(q.deadlines.soonest(), now) {
@@ -78,7 +99,7 @@ func (h *host) rejectIfDenied(t *Ticket, now time.Time) bool {
 	if t == nil || t.stale() {
 		return false
 	}
-	if h.repath(t, now) {
+	if h.repath(t, now) || h.challenge(t, now) {
 		return true
 	}
 	denial := h.denial(t, nil, now)

@@ -38,8 +38,10 @@ type Config struct {
 	// process that uses the same store. If nil, they hold for this Transport.
 	Store Store
 
-	// StoreTimeout is how long the Store is given to answer before it counts
-	// as failed. Zero means 250 ms, which few calls will notice.
+	// StoreTimeout is how long the Store may answer nothing before it counts as
+	// failed; requests that queue behind others do not time out. It must cover
+	// opening a connection. Zero means 250 ms, which few calls will notice, or
+	// for a distant Store eight of its quickest round trips, up to a second.
 	StoreTimeout time.Duration
 
 	// FleetSize is the number of processes to assume while the Store has never

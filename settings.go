@@ -107,6 +107,7 @@ func fleetSettings(cfg Config) (fleet.Settings, error) {
 		Store:      askerOf(cfg.Store),
 		Member:     rand.Text(),
 		Timeout:    cmp.Or(cfg.StoreTimeout, defaultStoreTimeout),
+		Stretch:    cfg.StoreTimeout == 0,
 		Size:       max(1, cfg.FleetSize),
 		FailClosed: cfg.FailClosed,
 	}, nil

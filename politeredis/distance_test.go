@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/polite/polite"
 	"github.com/polite/polite/internal/storetest"
+	"github.com/polite/polite/politetest"
 )
 
 func rated(rates ...polite.Rate) polite.Policy { return polite.Policy{Rates: rates} }
@@ -37,6 +39,8 @@ func testThroughput(t *testing.T, distances ...time.Duration) {
 		"eight processes":       {rated(polite.PerSecond(200)), 200, 8, 8, 10 * ms},
 		"a high rate":           {rated(polite.PerSecond(2000)), 2000, 1, 50, 10 * ms},
 		"a daily quota too":     {rated(polite.PerSecond(70), storetest.Fixed(1e6, 24*time.Hour)), 70, 1, 4, 10 * ms},
+		"no rate, one caller":   {rated(), 100, 1, 1, 10 * ms},
+		"no rate, many callers": {rated(), 400, 1, 16, 40 * ms},
 		"a route":               {routed, 70, 1, 20, 10 * ms},
 		"a sliding window":      {rated(storetest.Sliding(100, sec)), 100, 1, 200, 10 * ms},
 		"a fixed window":        {rated(storetest.Fixed(300, sec)), 300, 2, 20, 10 * ms},
@@ -176,4 +180,63 @@ func TestReserveAcrossAFleet(t *testing.T) {
 			assert.GreaterOrEqual(w, len(w.sent), 3*80, "the job has the rest")
 		})
 	}
+}
+
+func TestReportedWindowAtADistance(t *testing.T) {
+	r := newRig(t)
+	for _, processes := range []int{1, 4} {
+		r.inWorld(fmt.Sprint(processes), func(w *world) {
+			const limit, window, windows = 500, 5 * sec, 4
+			api := politetest.New(politetest.Config{Limit: limit, Window: window, Dialect: politetest.IETFDraft6})
+			w.api, w.latency = api, 10*ms
+			for range processes {
+				w.start(50*ms, rated()).keepBusy(8, windows*window-sec/2)
+			}
+			w.calls.Wait()
+			assert.InEpsilon(w, windows*limit, api.Counts().Admitted, 0.05)
+			assert.LessOrEqual(w, api.Counts().Refused, windows*limit/100)
+		})
+	}
+}
+
+func TestVaryingCostsAtADistance(t *testing.T) {
+	r := newRig(t)
+	for _, rate := range []polite.Rate{storetest.Bucket(10_000, sec, 10_000), storetest.Sliding(50_000, 5*sec)} {
+		r.inWorld(rate.String(), func(w *world) {
+			const warmUp, measured = 5 * sec, 15 * sec
+			p := w.start(50*ms, rated(storetest.Tokens(rate)))
+			var tokens atomic.Int64
+			for caller := range uint64(50) {
+				random := rand.New(rand.NewPCG(caller, 1))
+				w.calls.Go(func() {
+					for w.now() < warmUp+measured {
+						cost := 50 + random.IntN(200)
+						assert.True(w, p.succeeds(polite.WithCost(w.Context(), "tokens", cost), time.Minute))
+						if now := w.now(); warmUp <= now && now < warmUp+measured {
+							tokens.Add(int64(cost))
+						}
+					}
+				})
+			}
+			w.calls.Wait()
+			assert.InEpsilon(w, 150_000, tokens.Load(), 0.05)
+		})
+	}
+}
+
+func TestReserveOfAReportedWindowAcrossAFleet(t *testing.T) {
+	newRig(t).inWorld("", func(w *world) {
+		api := politetest.New(politetest.Config{Limit: 100, Window: time.Minute, Dialect: politetest.IETFDraft6})
+		w.api, w.latency = api, 10*ms
+		policy := polite.Policy{Reserve: 0.2}
+		fleet := []*process{w.start(20*ms, policy), w.start(20*ms, policy), w.start(20*ms, policy)}
+		fleet[0].keepBusy(4, 70*sec)
+		fleet[1].keepBusy(4, 70*sec)
+		time.Sleep(10 * sec)
+		assert.InDelta(w, 80, api.Counts().Admitted, 2)
+		for i := range 18 {
+			assert.True(w, fleet[i%3].succeeds(polite.WithPriority(w.Context(), 1), sec), "call %d", i)
+		}
+		assert.Zero(w, api.Counts().Refused)
+	})
 }

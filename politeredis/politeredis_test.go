@@ -2,8 +2,11 @@ package politeredis_test
 
 import (
 	"bytes"
+	"context"
 	"log/slog"
 	"net/http"
+	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -131,4 +134,40 @@ func TestBadInput(t *testing.T) {
 	require.ErrorContains(t, err, "no quota")
 	_, err = store.Lease(t.Context(), polite.LeaseRequest{Quotas: []polite.SharedQuota{{Rates: []polite.Rate{{N: 1}}}}})
 	require.ErrorContains(t, err, "not a valid rate")
+}
+
+// callEveryTenant has two processes each call once for tenants that have one call an hour.
+func callEveryTenant(t *testing.T, addr string, tenants int) {
+	api := politetest.New(politetest.Config{})
+	for range 2 {
+		client := redis.NewClient(&redis.Options{Addr: addr, PoolSize: 20})
+		t.Cleanup(func() { assert.NoError(t, client.Close()) })
+		store, err := politeredis.New(client, politeredis.Config{})
+		require.NoError(t, err)
+		transport, err := polite.New(polite.Config{Base: api, Store: store, Default: polite.Policy{
+			Partition: polite.PartitionByHeader("Authorization"),
+			Rates:     []polite.Rate{{N: 1, Per: time.Hour, Window: polite.SlidingWindow}},
+		}})
+		require.NoError(t, err)
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		var all sync.WaitGroup
+		for tenant := range tenants {
+			req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://api.test/", nil)
+			require.NoError(t, err)
+			req.Header.Set("Authorization", strconv.Itoa(tenant))
+			all.Go(func() {
+				if resp, err := transport.RoundTrip(req); err == nil {
+					resp.Body.Close()
+				}
+			})
+		}
+		all.Wait()
+		cancel()
+	}
+	assert.Equal(t, tenants, api.Counts().Admitted)
+}
+
+func TestBurstOfTenantsKeepsTheLimit(t *testing.T) {
+	callEveryTenant(t, fleettest.StartRedis(t).Away(20*time.Millisecond), 500)
 }

@@ -220,3 +220,7 @@ func TestProofSlowRouteUnderABusyHost(t *testing.T) {
 		assert.InEpsilon(t, routeLimit*seconds/members, n, 0.3)
 	}
 }
+
+func TestProofTenThousandTenants(t *testing.T) {
+	callEveryTenant(t, fleettest.StartRedis(t).Addr, 10_000)
+}

@@ -21,7 +21,8 @@ import (
 type world struct {
 	*testing.T
 	began   time.Time
-	latency time.Duration // of the API
+	latency time.Duration     // of the API
+	api     http.RoundTripper // nil for one that admits every call
 	calls   sync.WaitGroup
 
 	mu    sync.Mutex
@@ -98,6 +99,9 @@ func (p *process) RoundTrip(req *http.Request) (*http.Response, error) {
 	p.count++
 	p.mu.Unlock()
 	time.Sleep(p.latency)
+	if p.api != nil {
+		return p.api.RoundTrip(req)
+	}
 	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody, Request: req}, nil
 }
 

@@ -18,6 +18,7 @@ type Settings struct {
 	Store      func(context.Context, Request) (Reply, error) // nil without one
 	Member     string
 	Timeout    time.Duration
+	Stretch    bool // Timeout is only the default, which a distant store may exceed
 	Size       int
 	FailClosed bool
 }

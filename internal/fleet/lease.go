@@ -203,13 +203,16 @@ func (h *Host) moveOn(a *Account, ls *leases, now time.Time) {
 	if ls.current.granted > 0 && ls.current.used == 0 {
 		ls.steady = 0
 	}
-	a.giveBack(&ls.current)
+	a.giveBack(&ls.current, now)
 	ls.current, ls.ahead = ls.ahead, lease{}
 }
 
-func (a *Account) giveBack(l *lease) {
+func (a *Account) giveBack(l *lease, now time.Time) {
+	// What is too little for the next call's cost was overestimated, not left idle.
+	remainder := l.used > 0 && !now.After(l.expires)
 	for _, each := range l.cost {
-		a.settle(Settlement{Unit: each.Unit, N: -each.N * int64(l.calls), Unsent: true, Booking: l.booking}, l.booked)
+		unsent := !remainder || each.Unit == limit.Requests
+		a.settle(Settlement{Unit: each.Unit, N: -each.N * int64(l.calls), Unsent: unsent, Booking: l.booking}, l.booked)
 	}
 	l.calls = 0
 }
@@ -223,7 +226,7 @@ func (a *Account) GiveBackLapsed(now time.Time) (found bool) {
 		}
 		for _, l := range [...]*lease{&ls.current, &ls.ahead} {
 			if l.calls > 0 && now.After(l.expires) {
-				a.giveBack(l)
+				a.giveBack(l, now)
 				found = true
 			}
 		}

@@ -22,6 +22,11 @@ const (
 	// this many timeouts later.
 	lostAfter = 2
 
+	// Opening a connection to Redis with TLS takes seven round trips, so the
+	// default timeout stretches to one more, within reason.
+	tripsToConnect = 8
+	maxStretched   = time.Second
+
 	// maxExtensions bounds how often a request gets more time because this
 	// process was too busy to notice an answer.
 	maxExtensions = 4
@@ -35,8 +40,13 @@ type storeCalls struct {
 	slots chan struct{}
 
 	mu       sync.Mutex
-	answered time.Time // when the store last did
-	newest   time.Time // when it got the latest request that it has answered
+	progress storeProgress
+}
+
+type storeProgress struct {
+	answered time.Time     // when the store last did
+	newest   time.Time     // when it got the latest request that it has answered
+	quickest time.Duration // of its answers
 }
 
 type storeAnswer struct {
@@ -48,7 +58,7 @@ type storeAnswer struct {
 // such a call in stuck until it ends. No host's lock may be held.
 func (c *storeCalls) call(x *fleet.Exchange, stuck *atomic.Int32) (fleet.Reply, error) {
 	c.once.Do(func() { c.slots = make(chan struct{}, maxStoreCalls) })
-	w := storeWatch{calls: c, timeout: x.Settings.Timeout, since: time.Now()}
+	w := storeWatch{calls: c, timeout: x.Settings.Timeout, stretch: x.Settings.Stretch, made: time.Now()}
 	w.start()
 	defer w.timer.Stop()
 	if !w.takeSlot() {
@@ -56,15 +66,15 @@ func (c *storeCalls) call(x *fleet.Exchange, stuck *atomic.Int32) (fleet.Reply, 
 	}
 	defer func() { <-c.slots }()
 
-	w.since, w.sent = time.Now(), true
-	x.Begin(w.since)
+	w.sent = time.Now()
+	x.Begin(w.sent)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	answer := make(chan storeAnswer, 1)
 	go func() {
 		reply, err := x.Settings.Store(ctx, x.Request)
 		if err == nil {
-			c.noteAnswer(w.since)
+			c.noteAnswer(w.sent)
 		}
 		answer <- storeAnswer{reply, err}
 	}()
@@ -88,21 +98,26 @@ func (c *storeCalls) call(x *fleet.Exchange, stuck *atomic.Int32) (fleet.Reply, 
 func (c *storeCalls) noteAnswer(sent time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.answered, c.newest = time.Now(), limit.Later(c.newest, sent)
+	p, now := &c.progress, time.Now()
+	if took := now.Sub(sent); p.answered.IsZero() || took < p.quickest {
+		p.quickest = took
+	}
+	p.answered, p.newest = now, limit.Later(p.newest, sent)
 }
 
-func (c *storeCalls) progress() (answered, newest time.Time) {
+func (c *storeCalls) progressSoFar() storeProgress {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.answered, c.newest
+	return c.progress
 }
 
 // A storeWatch times one request.
 type storeWatch struct {
 	calls   *storeCalls
 	timeout time.Duration
-	since   time.Time // when it was made, or sent
-	sent    bool
+	stretch bool
+	made    time.Time
+	sent    time.Time // zero until the store has it
 
 	timer      *time.Timer
 	due        time.Time
@@ -110,7 +125,7 @@ type storeWatch struct {
 }
 
 func (w *storeWatch) start() {
-	w.timer, w.due = time.NewTimer(w.timeout), w.since.Add(w.timeout)
+	w.timer, w.due = time.NewTimer(w.timeout), w.made.Add(w.timeout)
 }
 
 func (w *storeWatch) takeSlot() bool {
@@ -129,9 +144,12 @@ func (w *storeWatch) takeSlot() bool {
 // renew sets the timer that has fired again, unless it is time to give up.
 func (w *storeWatch) renew() bool {
 	now := time.Now()
-	answered, newest := w.calls.progress()
-	due := limit.Later(w.since, answered).Add(w.timeout)
-	lost := w.sent && newest.Sub(w.since)/lostAfter >= w.timeout
+	p := w.calls.progressSoFar()
+	if w.stretch {
+		w.timeout = max(w.timeout, min(tripsToConnect*p.quickest, maxStretched))
+	}
+	due := limit.Later(w.made, p.answered).Add(w.timeout)
+	lost := !w.sent.IsZero() && p.newest.Sub(w.sent)/lostAfter >= w.timeout
 	if lost || !due.After(now) {
 		// An answer may be waiting to be read, just as the timer was.
 		busy := now.Sub(w.due) > w.timeout/8

@@ -164,9 +164,11 @@ func TestDoubtfulRefusalIsTriedOnceMoreAndHoldsNothing(t *testing.T) {
 
 func TestHooksOutrankTheBody(t *testing.T) {
 	for name, p := range map[string]polite.Policy{
-		"Refused": {Refused: func(resp *http.Response) (bool, time.Duration) { return resp.StatusCode == 429, 0 }},
+		"Refused": {Refused: func(resp *http.Response) (bool, time.Duration) {
+			return resp.StatusCode == http.StatusTooManyRequests, 0
+		}},
 		"CheckRetry": {CheckRetry: func(_ context.Context, resp *http.Response, _ error) (bool, error) {
-			return resp.StatusCode == 429, nil
+			return resp.StatusCode == http.StatusTooManyRequests, nil
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 func codeKind(code string) Kind {
 	switch strings.ToLower(separators.Replace(code)) {
 	case "ratelimit", "ratelimited", "ratelimiterror", "ratelimitexceeded", "ratelimitreached",
-		"throttled", "toomanyrequests", "ipratelimitexceeded", "graphqlratelimit",
+		"throttled", "toomanyrequests", "ipratelimitexceeded", "graphqlratelimit", "requestratelimited",
 		"complexitybudgetexhausted", "maxconcurrencyexceeded", "concurrencylimitexceeded":
 		return Throttled
 	case "overloadederror", "engineoverloadederror", "serverisoverloaded":
@@ -48,10 +48,10 @@ func awsKind(code, message string) Kind {
 		return Interrupted
 	case "LimitExceededException":
 		// Kinesis means a rate by it. Most services mean too many of a thing.
-		if aboutRate.MatchString(message) {
+		if rateExceeded.MatchString(message) {
 			return Throttled
 		}
-		if aboutCount.MatchString(message) {
+		if message != "" && !mayBeRate.MatchString(message) {
 			return Spent
 		}
 	case "ServiceQuotaExceededException":
@@ -61,8 +61,8 @@ func awsKind(code, message string) Kind {
 }
 
 var (
-	aboutRate  = regexp.MustCompile(`(?i)^(rate (limit )?exceeded|too many requests|attempt limit exceeded)`)
-	aboutCount = regexp.MustCompile(`(?i)^(cannot exceed|(the )?maximum number|limit exceeded$)`)
+	rateExceeded = regexp.MustCompile(`(?i)^(rate (limit )?exceeded|too many requests|attempt limit exceeded)`)
+	mayBeRate    = regexp.MustCompile(`(?i)\brate\b|throttl|too many|per sec|concurren|again|retry`)
 )
 
 // problemKind knows the problem types of the IETF's RateLimit draft.

@@ -11,8 +11,22 @@ type answer struct {
 
 type answerError struct {
 	cause
+	ErrorType  string // AppSync's
 	Path       []scalar
-	Extensions cause
+	Extensions struct {
+		cause
+		StatusCode scalar
+	}
+}
+
+func (e *answerError) kind() Kind {
+	x := &e.Extensions
+	kind := max(codeKind(e.Type), codeKind(string(x.Code)), codeKind(x.Type), codeKind(e.ErrorType), awsKind(e.ErrorType, e.Message))
+	// Shopify's older versions send the one word and no code.
+	if x.Code == "429" || x.StatusCode == "429" || e.Message == "Throttled" {
+		return max(kind, Throttled)
+	}
+	return kind
 }
 
 // cost is Shopify's account of a query's price and of the bucket it draws on.
@@ -29,7 +43,7 @@ func (f *findings) readAnswer(a *answer) {
 	var found findings
 	for i := range a.Errors.items {
 		e := &a.Errors.items[i]
-		kind := max(codeKind(e.Type), codeKind(string(e.Extensions.Code)), codeKind(e.Extensions.Type))
+		kind := e.kind()
 		if kind == None {
 			// A bare code is not GraphQL's way, and may be about one item of many.
 			kind = codeKind(string(e.Code))

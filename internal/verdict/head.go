@@ -22,10 +22,19 @@ func OfHeader(resp *http.Response) Kind {
 	if resp.StatusCode < http.StatusBadRequest {
 		return None
 	}
-	return max(awsKind(first(resp.Header, "X-Amzn-Errortype"), ""), awsKind(first(resp.Header, "X-Amzn-Query-Error"), ""))
+	return awsHeaderKind(resp.Header, "")
 }
 
-// first is Header.Get for a name that is canonical already.
+func awsHeaderKind(h http.Header, message string) (kind Kind) {
+	for name := range h {
+		if strings.EqualFold(name, "X-Amzn-ErrorType") || strings.EqualFold(name, "X-Amzn-Query-Error") {
+			kind = max(kind, awsKind(first(h, name), message))
+		}
+	}
+	return kind
+}
+
+// first is Header.Get for a name spelled as the map has it.
 func first(h http.Header, name string) string {
 	if values := h[name]; len(values) > 0 {
 		return values[0]
@@ -69,7 +78,7 @@ func mayBeSlackError(req *http.Request, resp *http.Response) bool {
 	}
 	verb := path.Ext(method)
 	isMethod := verb != "" && !strings.HasSuffix(verb, "json")
-	// Slack itself marks its failures in a header, which spares its successes.
-	marksFailures := first(resp.Header, "X-Slack-Req-Id") != ""
-	return isMethod && !marksFailures && strings.HasPrefix(first(resp.Header, "Content-Type"), "application/json")
+	// Slack itself marks its failures in a header, which spares its longer answers.
+	spared := resp.ContentLength < 0 && first(resp.Header, "X-Slack-Req-Id") != ""
+	return isMethod && !spared && strings.HasPrefix(first(resp.Header, "Content-Type"), "application/json")
 }

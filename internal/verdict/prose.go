@@ -17,7 +17,7 @@ var (
 	shortPeriod = regexp.MustCompile(`(?i)per[ _-]?(sec|min|hour)|(\b|\d)(sec(ond)?|min(ute)?)s?\b|\bhourly\b|concurren|try again in \d+(\.\d+)?m?s`)
 
 	aboutLimits = regexp.MustCompile(`(?i)rate[ _-]?limit|throttl|too (many|much|fast|frequent)|quota|slow down|` +
-		`over[ _-](rate|qps)|limit[ _](exceeded|reached)|(try again|retry) (later|in|after)|temporarily`)
+		`over[ _-](rate|qps)|exceed|limit[ _]reached|(request|usage|api) limit|banned|(try again|retry) (later|in|after)|temporarily`)
 	aboutAccess = regexp.MustCompile(`(?i)permission|authori[sz]|privilege|not accessible|missing access|admin rights|scopes?\b`)
 )
 
@@ -26,7 +26,7 @@ var (
 func lasting(prose string, quotas []string) Kind {
 	prose = prose[:min(len(prose), maxProse)]
 	switch {
-	case incurable.MatchString(prose):
+	case incurable.MatchString(prose), asksTooMuch(prose):
 		return Incurable
 	case slices.ContainsFunc(quotas, longPeriod.MatchString):
 		return Spent
@@ -34,6 +34,15 @@ func lasting(prose string, quotas []string) Kind {
 		return Spent
 	}
 	return None
+}
+
+var amounts = regexp.MustCompile(`: Limit (\d+), (?:Used \d+, )?Requested ~?(\d+)`)
+
+// asksTooMuch reports whether a message in OpenAI's manner tells of a request
+// that is larger than the whole limit.
+func asksTooMuch(prose string) bool {
+	m := amounts.FindStringSubmatch(prose)
+	return m != nil && scalar(m[2]).number() > scalar(m[1]).number()
 }
 
 func topicOf(prose string) Topic {

@@ -104,7 +104,7 @@ func Read(resp *http.Response, r io.Reader) Verdict {
 	case opening == '<':
 		f.readXML(body)
 	}
-	return f.verdict(resp.StatusCode)
+	return f.verdict(resp)
 }
 
 // open returns the first MaxBody bytes of r, decompressed.
@@ -161,8 +161,9 @@ func duration(seconds float64) time.Duration {
 }
 
 // verdict weighs the findings against the status and the prose.
-func (f *findings) verdict(status int) Verdict {
-	prose := strings.Join(f.prose, "\n")
+func (f *findings) verdict(resp *http.Response) Verdict {
+	status, prose := resp.StatusCode, strings.Join(f.prose, "\n")
+	f.note(awsHeaderKind(resp.Header, prose))
 	if failedMidway(status) && f.Kind != None && f.Kind <= Spent {
 		f.Kind = Interrupted
 	}

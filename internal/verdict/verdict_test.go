@@ -80,6 +80,9 @@ var bodies = map[string]struct {
 	"a bare code on a 429":   {429, `{"data":null,"errors":[{"code":"RATE_LIMITED"}]}`, Throttled, 0},
 	"GraphQL, errors unread": {200, `{"errors":[` + strings.Repeat(`{"type":"RATE_LIMITED"},`, maxItems) + `{"path":["a"]}]}`, Interrupted, 0},
 	"GraphQL, a long batch":  {200, `[` + strings.Repeat(`{`+throttled+`},`, maxItems) + `{"data":{"pay":1}}]`, None, 0},
+	"GraphQL, a status":      {200, `{"errors":[{"extensions":{"statusCode":429}}]}`, Throttled, 0},
+	"AppSync":                {200, `{"errors":[{"errorType":"TooManyRequestsException"}]}`, Throttled, 0},
+	"Shopify, no code":       {200, `{"errors":[{"message":"Throttled"}]}`, Throttled, 0},
 	"one item of many":       {400, `{"created":[1],"errors":[{"code":"rate_limited"}]}`, Interrupted, 0},
 
 	"Slack":                  {200, `{"ok":false,"error":"ratelimited"}`, Throttled, 0},
@@ -97,12 +100,14 @@ var bodies = map[string]struct {
 	"HubSpot, daily":         {429, `{"message":"You have reached your daily limit.","policyName":"DAILY"}`, Spent, 0},
 	"two periods":            {429, `{"message":"The limits are 5 per second and 1000 per day."}`, None, 0},
 
-	"OpenAI, out of credit": {429, `{"error":{"type":"insufficient_quota","code":null}}`, Incurable, 0},
-	"OpenAI, too large":     {429, `{"error":{"message":"Request too large for m on tokens per min (TPM): Limit 30, Requested 45.","code":"rate_limit_exceeded"}}`, Incurable, 0},
-	"OpenAI, a rate":        {429, `{"error":{"message":"Rate limit reached for m on tokens per min (TPM).","code":"rate_limit_exceeded"}}`, Throttled, 0},
-	"Anthropic, spend cap":  {429, `{"type":"error","error":{"type":"rate_limit_error","details":{"error_code":"enforced_spend_limit_reached"}}}`, Incurable, 0},
-	"Moonshot, overloaded":  {429, `{"error":{"type":"engine_overloaded_error"}}`, Overloaded, 0},
-	"Zhipu, out of credit":  {429, `{"error":{"code":"1113","message":"Insufficient balance or no resource package."}}`, Incurable, 0},
+	"OpenAI, out of credit":  {429, `{"error":{"type":"insufficient_quota","code":null}}`, Incurable, 0},
+	"OpenAI, too large":      {429, `{"error":{"message":"Request too large for m on tokens per min (TPM): Limit 30, Requested 45.","code":"rate_limit_exceeded"}}`, Incurable, 0},
+	"OpenAI, by the figures": {429, `{"error":{"message":"Rate limit reached (TPM): Limit 90, Used 0, Requested 100."}}`, Incurable, 0},
+	"OpenAI, within them":    {429, `{"error":{"message":"Rate limit reached (TPM): Limit 100, Used 50, Requested 90."}}`, None, 0},
+	"OpenAI, a rate":         {429, `{"error":{"message":"Rate limit reached for m on tokens per min (TPM).","code":"rate_limit_exceeded"}}`, Throttled, 0},
+	"Anthropic, spend cap":   {429, `{"type":"error","error":{"type":"rate_limit_error","details":{"error_code":"enforced_spend_limit_reached"}}}`, Incurable, 0},
+	"Moonshot, overloaded":   {429, `{"error":{"type":"engine_overloaded_error"}}`, Overloaded, 0},
+	"Zhipu, out of credit":   {429, `{"error":{"code":"1113","message":"Insufficient balance or no resource package."}}`, Incurable, 0},
 
 	"an echoed message":     {400, `{"error":{"code":"invalid","message":"\"Throttling\" and rateLimitExceeded are reserved"}}`, None, 0},
 	"an echoed object":      {400, `{"type":"throttled","input":{"error":{"code":"Throttling"},"retry_after":5}}`, None, 0},
@@ -145,12 +150,19 @@ func TestAWSCodesInEveryFormat(t *testing.T) {
 		} {
 			assert.Equal(t, Throttled, read(400, fmt.Sprintf(format, code)).Kind, format, code)
 		}
-		resp := &http.Response{StatusCode: 400, Header: http.Header{}}
+		resp := &http.Response{StatusCode: http.StatusBadRequest, Header: http.Header{}}
 		resp.Header.Set("X-Amzn-ErrorType", code+":http://example.com/#a")
 		assert.Equal(t, Throttled, OfHeader(resp), code)
 		resp.StatusCode = 200
 		assert.Equal(t, None, OfHeader(resp), code)
 	}
+}
+
+func TestAWSCodeInAHeaderIsReadWithItsMessage(t *testing.T) {
+	resp := &http.Response{StatusCode: http.StatusBadRequest, Header: http.Header{"x-amzn-errortype": {"LimitExceededException"}}}
+	assert.Equal(t, None, OfHeader(resp))
+	assert.Equal(t, Throttled, Read(resp, strings.NewReader(`{"message":"Rate exceeded"}`)).Kind)
+	assert.Equal(t, Spent, Read(resp, strings.NewReader(`{"message":"You already have 10 keys"}`)).Kind)
 }
 
 func TestSecondaryLimit(t *testing.T) {
@@ -206,7 +218,7 @@ func TestEncodings(t *testing.T) {
 	}
 	gz := func(w io.Writer) io.WriteCloser { return gzip.NewWriter(w) }
 	kind := func(encoding string, r io.Reader) Kind {
-		return Read(&http.Response{StatusCode: 400, Header: http.Header{"Content-Encoding": {encoding}}}, r).Kind
+		return Read(&http.Response{StatusCode: http.StatusBadRequest, Header: http.Header{"Content-Encoding": {encoding}}}, r).Kind
 	}
 	assert.Equal(t, Throttled, kind("GZIP", pack(body, gz)))
 	assert.Equal(t, Throttled, kind("deflate", pack(body, func(w io.Writer) io.WriteCloser { return zlib.NewWriter(w) })))

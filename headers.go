@@ -101,6 +101,7 @@ func (c *call) classify(s *dialect.Signals, body verdict.Verdict) classify.Meani
 	m := classify.Response(c.resp, s, body, classify.Circumstances{
 		Now:       c.outcome.at,
 		MaxPause:  c.policy.MaxPause,
+		Cost:      c.request.Cost,
 		Refusals:  c.refusals,
 		Confirmed: confirmed,
 		Declared:  slices.Contains(c.policy.RefusalStatuses, c.resp.StatusCode),

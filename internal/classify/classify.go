@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/verdict"
 )
 
@@ -46,11 +47,12 @@ type Meaning struct {
 type Circumstances struct {
 	Now       time.Time
 	MaxPause  time.Duration
-	Refusals  int  // that the call has had
-	Confirmed bool // the user's hook says that this is a refusal
-	Declared  bool // the user lists the status as a refusal
-	Unmetered bool // nothing else will wait for a spent quota to reset
-	EarlyData bool // the request is marked as one that may be a replay
+	Cost      limit.Cost // that the caller declared
+	Refusals  int        // that the call has had
+	Confirmed bool       // the user's hook says that this is a refusal
+	Declared  bool       // the user lists the status as a refusal
+	Unmetered bool       // nothing else will wait for a spent quota to reset
+	EarlyData bool       // the request is marked as one that may be a replay
 }
 
 const (
@@ -66,7 +68,7 @@ func Response(resp *http.Response, s *dialect.Signals, v verdict.Verdict, c Circ
 	if resp.StatusCode < http.StatusBadRequest && v.Kind == verdict.None && !c.Confirmed {
 		return Meaning{}
 	}
-	e := evidence{Circumstances: c, status: resp.StatusCode, body: v, hints: hintsOf(resp.Header, s, c.Now)}
+	e := evidence{Circumstances: c, status: resp.StatusCode, body: v, hints: hintsOf(resp.Header, s, c.Now, c.Cost)}
 	m := e.byBody()
 	m.Wait, m.WaitGrain = e.wait(m.Class)
 	return m
@@ -85,7 +87,7 @@ func (e *evidence) byBody() Meaning {
 		return Meaning{Class: Refused}
 	case kind == verdict.Served:
 		return Meaning{Class: Answered}
-	case kind == verdict.Incurable:
+	case kind == verdict.Incurable, e.tooLarge && e.status == http.StatusTooManyRequests:
 		return Meaning{Class: Incurable}
 	case kind == verdict.Spent, e.spentForLong && e.status == http.StatusTooManyRequests:
 		return Meaning{Class: e.ofLongQuota()}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/limit"
 )
 
 // hints sums up what a response's headers say.
@@ -18,6 +19,7 @@ type hints struct {
 	spent        bool          // a reported quota has nothing left
 	spentForLong bool          // its window is a day or more, and it names no reset
 	untilReset   time.Duration // of every spent quota
+	tooLarge     bool          // a quota is untouched, and still smaller than the call's cost
 
 	retryAdvised bool
 	gitHub       bool
@@ -25,7 +27,7 @@ type hints struct {
 
 func (h *hints) hinted() bool { return h.hasWait || h.spent }
 
-func hintsOf(header http.Header, s *dialect.Signals, now time.Time) hints {
+func hintsOf(header http.Header, s *dialect.Signals, now time.Time, cost limit.Cost) hints {
 	h := hints{
 		hasWait: s.Asked, asked: s.Wait, grain: s.WaitGrain, bareReset: s.Reset,
 		retryAdvised: s.Advice == dialect.Retry, gitHub: isGitHub(header),
@@ -35,6 +37,7 @@ func hintsOf(header http.Header, s *dialect.Signals, now time.Time) hints {
 		r := &s.Readings[i]
 		resetIn := r.Reset.Sub(now)
 		echoesReset = echoesReset || !r.Reset.IsZero() && (resetIn-s.Wait).Abs() <= 2*time.Second
+		h.tooLarge = h.tooLarge || 0 < r.Limit && r.Limit <= r.Remaining && r.Limit < cost.Of(r.Unit)
 		if r.Remaining <= 0 {
 			h.spent = true
 			h.spentForLong = h.spentForLong || r.Window >= 24*time.Hour && r.Reset.IsZero()

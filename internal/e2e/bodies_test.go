@@ -130,6 +130,7 @@ func TestWhatNoWaitCuresComesBackAtOnceAndHoldsNothing(t *testing.T) {
 		"Discord's 403":      {reply: says(403, spent).with(`{"message":"Missing Permissions","code":50013}`)},
 	} {
 		t.Run(name, func(t *testing.T) {
+			tc.policy.Scope = polite.ScopeHost // so that any hold would show
 			underPolicy(t, tc.policy, func(r *rig) {
 				r.always("a", tc.reply)
 				for range 20 {
@@ -151,7 +152,7 @@ func TestDoubtfulRefusalIsTriedOnceMoreAndHoldsNothing(t *testing.T) {
 			`{"@type":"google.rpc.QuotaFailure","violations":[{"quotaId":"RequestsPerDay"}]}]}}`),
 	} {
 		t.Run(name, func(t *testing.T) {
-			underPolicy(t, polite.Policy{}, func(r *rig) {
+			underPolicy(t, polite.Policy{Scope: polite.ScopeHost}, func(r *rig) {
 				r.always("a", reply)
 				call := r.start(r.ctx, "POST a")
 				assert.Zero(r, r.do(r.ctx, "b").at)
@@ -265,4 +266,15 @@ func TestCallsThatNoWaitCuresDoNotQueueBehindEachOther(t *testing.T) {
 		assert.Len(r, r.times("a"), 100)
 		assert.Less(r, r.now(), sec)
 	})
+}
+
+func TestDeclaredCostBeyondTheWholeLimit(t *testing.T) {
+	// With some of the quota spent, the refusal may be for that, and so holds others.
+	for remaining, hold := range map[string]time.Duration{"1000": 0, "400": 20 * sec} {
+		underPolicy(t, polite.Policy{}, func(r *rig) {
+			r.on("a", says(429, "Retry-After: 20", "X-RateLimit-Limit-Tokens: 1000", "X-RateLimit-Remaining-Tokens: "+remaining))
+			assert.Equal(r, 429, r.do(polite.WithCost(r.ctx, "tokens", 1500), "POST a").code)
+			r.afterWait(hold, r.do(polite.WithCost(r.ctx, "tokens", 10), "POST a").at)
+		})
+	}
 }

@@ -13,41 +13,52 @@ func (p *Pacer) SharedBy(members int) { p.members = int32(min(members, 1<<20)) }
 
 // Pause holds the quota because of what another member has heard.
 func (p *Pacer) Pause(until, now time.Time) {
-	g := &p.gate
-	if g.streak == 0 {
-		g.streak, g.spell = 1, &spell{since: now}
+	h := &p.hold
+	if h.streak == 0 {
+		h.streak, h.episode = 1, &episode{began: now, holds: 1}
 	}
-	g.until, g.episode, g.probing = limit.Later(g.until, until), p.last, false
+	h.until, h.covered, h.probing = limit.Later(h.until, until), p.last, false
 	p.sent = now // belief in a hold runs from the last activity
 }
 
 // PausedUntil returns the end of the hold after a refusal, as far as believed.
 func (p *Pacer) PausedUntil(o *Options) time.Time {
-	return limit.Sooner(p.gate.until, p.LastUsed().Add(min(o.Belief, limit.Forever)))
+	return limit.Sooner(p.hold.until, p.believedUntil(o))
 }
 
 // Backdate returns the slot to record for a call that spent waited in the fleet's
 // line. Were that added to the gap of a learned pace, the member would get one
 // call in each round of the others' leases, and its pace would never be put to the test.
 func (p *Pacer) Backdate(slot time.Time, waited time.Duration) time.Time {
-	if p.search == nil {
+	if p.inferred == nil {
 		return slot
 	}
-	return limit.Sooner(slot, limit.Later(p.search.next, slot.Add(-waited)))
+	return limit.Sooner(slot, limit.Later(p.inferred.search.next, slot.Add(-waited)))
 }
 
 // LearnedPace returns the pace inferred from refusals, in calls a second, or 0.
-func (p *Pacer) LearnedPace() float64 { return p.learnedPace() }
+// During a retest or an episode, that is the pace before it.
+func (p *Pacer) LearnedPace() float64 {
+	if p.inferred == nil {
+		return 0
+	}
+	switch s := &p.inferred.search; {
+	case s.floor > 0:
+		return s.floor
+	case !s.stopped.began.IsZero():
+		return s.stopped.learned
+	default:
+		return s.pace
+	}
+}
 
 // StartAt adopts as a guess a pace that another client has learned, unless p has
 // one of its own.
 func (p *Pacer) StartAt(pace float64, now time.Time) {
-	if p.learnedPace() > 0 || !(pace > 0 && pace < unlimited) {
+	if p.inferred.limits() || !(pace > 0 && pace < unlimited) {
 		return
 	}
-	if p.search == nil {
-		p.search = &search{stretch: p.run}
-	}
-	p.search.settle(pace, pace, headroom, minPatience)
-	p.search.next = now
+	in := p.infer()
+	in.search.set(pace, pace, headroom, minRegain)
+	in.search.next, in.retested = now, now
 }

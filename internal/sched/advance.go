@@ -46,9 +46,11 @@ func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error)
 		return nil, nil
 	}
 
+	r.yieldIfFailing(&p)
 	t := h.newTicket(r, p, now)
 	h.challenge(t, now)
 	if denial := h.denial(t, p.leaf().queue.ahead(r), now); denial != nil {
+		p.noteMissed(denial.Reason, now)
 		h.unpin(&p)
 		h.advance(now)
 		return nil, denial
@@ -60,6 +62,7 @@ func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error)
 	case r.NoWait && !h.awaitsStore(t):
 		h.giveUp(t, NoWait, now)
 	case !r.accepted && int(t.path.home().waiting) > h.limits.MaxQueue:
+		t.path.noteMissed(QueueFull, now)
 		h.reject(t, &Denial{Reason: QueueFull})
 	default:
 		return t, nil

@@ -104,6 +104,7 @@ func (h *host) rejectIfDenied(t *Ticket, now time.Time) bool {
 	}
 	denial := h.denial(t, nil, now)
 	if denial != nil {
+		t.path.noteMissed(denial.Reason, now)
 		h.reject(t, denial)
 	}
 	return denial != nil
@@ -119,6 +120,7 @@ func (h *host) reject(t *Ticket, err error) {
 // giveUp ends t's wait, with the best guess at when it could go were it to
 // start again.
 func (h *host) giveUp(t *Ticket, reason Reason, now time.Time) {
+	t.path.noteMissed(reason, now)
 	denial := &Denial{Reason: reason}
 	h.reject(t, denial)
 	r, p := &t.request, &t.path

@@ -1,0 +1,145 @@
+package pace
+
+import (
+	"slices"
+	"time"
+
+	"github.com/polite/polite/internal/limit"
+)
+
+// A refusalKind is the best explanation of a refusal.
+type refusalKind int8
+
+const (
+	unexplained     refusalKind = iota // nothing is to be learned from it
+	noise                              // no more come than would at any pace
+	overConcurrency                    // too many calls were in flight
+	overRate                           // calls came too fast
+)
+
+// An inference is what refusals have shown of a server that reports nothing:
+// a limit on the rate (search.go), one on the calls in flight (slots.go), or
+// that they come at any pace (noise.go). All of it is a guess, and is put to
+// the test again (retest.go).
+type inference struct {
+	search search
+	slots  slots
+	noise  tolerance
+
+	retested time.Time // when the latest retest began
+	eased    time.Time // when a route that gave a bare 503 was last served again
+}
+
+func (p *Pacer) infer() *inference {
+	if p.inferred == nil {
+		p.inferred = &inference{noise: tolerance{credit: spareRefusals}}
+	}
+	return p.inferred
+}
+
+func (in *inference) clone() *inference {
+	if in = copyOf(in); in != nil {
+		in.slots.recent = slices.Clone(in.slots.recent)
+	}
+	return in
+}
+
+// limits reports whether in may hold a call back.
+func (in *inference) limits() bool { return in != nil && (in.search.pace > 0 || in.slots.window > 0) }
+
+func (in *inference) next(w *Wait, p *Pacer, now time.Time) {
+	in.slots.next(w, &p.flight, now)
+	switch h := &p.hold; {
+	case h.streak == 0 || h.probing:
+		due := in.search.next
+		if at, ok := in.retestDue(&p.traffic, now); ok {
+			due = limit.Sooner(due, at)
+		}
+		w.pace(due, Learned)
+	case h.streak == 1:
+		// Later probes wait for the hold alone, lest other clients starve a slow one.
+		w.pace(p.sent.Add(min(in.search.probeGap(), p.longestGuess(now))), Learned)
+	}
+}
+
+func (in *inference) sent(p *Pacer, c Call, slot time.Time) {
+	s, now := &in.search, c.Sent
+	at, due := in.retestDue(&p.traffic, now)
+	switch {
+	case p.hold.probing:
+		s.estimate(p.hold.episode, now)
+	case s.stale(c, slot):
+		in.retest(&p.traffic, unlimited, now)
+	case due && !at.After(now):
+		in.retest(&p.traffic, 0, now)
+	}
+	if s.retesting() {
+		s.raise(now.Sub(p.sent))
+	}
+	s.sent(c, slot)
+	in.noise.sent(&p.flight, in.unpacedService(p, now))
+	in.slots.sent(&p.flight, c)
+}
+
+func (in *inference) admitted(f *flight, now time.Time) {
+	in.slots.admitted(f, now)
+	in.search.admitted()
+}
+
+// refused explains the refusal of c.
+func (in *inference) refused(p *Pacer, c Call, now time.Time, a *Answer) refusalKind {
+	fresh, hadWindow := c.Seq > p.hold.covered, in.slots.window > 0
+	if !fresh {
+		in.search.stopped.uncount()
+	}
+	if in.slots.refused(&p.flight, c, now, a.Wait, fresh) {
+		if !hadWindow {
+			in.search = search{} // the pace stood in for the window
+		}
+		return overConcurrency
+	}
+	if in.noise.absorb(in.unpacedService(p, now)) {
+		return noise
+	}
+	return overRate
+}
+
+func (in *inference) unpacedService(p *Pacer, now time.Time) bool {
+	return (in.search.pace == 0 || in.search.retesting()) && p.traffic.isService(now)
+}
+
+// trim lowers the pace after an isolated refusal, once for all calls in flight.
+func (in *inference) trim(p *Pacer, c Call, now time.Time) {
+	s := &in.search
+	if c.Seq <= s.trimmed {
+		return
+	}
+	r := s.describe(&p.traffic.run, c.Sent)
+	s.trim(&r)
+	s.trimmed = p.last
+	in.reviewCut(&p.traffic, &r, false, now)
+}
+
+// resumed draws the conclusions of an episode that has ended.
+func (in *inference) resumed(t *traffic, e *episode, now time.Time) {
+	r := in.search.stopped
+	in.search.stopped = stoppedRun{}
+	if r.overRate || e.dense() && !r.began.IsZero() {
+		in.reviewCut(t, &r, e.dense(), now)
+	}
+	if r.began.IsZero() || r.paced || !e.asked {
+		return
+	}
+	if suspected := in.noise.waited(e); suspected {
+		in.retest(t, 0, now)
+	}
+}
+
+// reviewCut retests the pace if cutting it, as after r, does not seem to help.
+func (in *inference) reviewCut(t *traffic, r *stoppedRun, dense bool, now time.Time) {
+	in.noise.exceeded(r, dense)
+	if share := in.noise.futile(r.pace, t.losesCalls(now)); share > 0 && !r.retested() {
+		in.noise.suspect(share)
+		in.retest(t, 0, now)
+	}
+}

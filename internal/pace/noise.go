@@ -1,0 +1,160 @@
+package pace
+
+const (
+	// spareRefusals is how many refusals beyond the tolerated share may come
+	// together before they are put down to the pace.
+	spareRefusals = 5
+
+	// lightNoise is the share of refusals that is readily put up with. More could
+	// be other clients on one limit, whom pushing on would stir into a storm, so
+	// up to heavyNoise is only for where the pace has collapsed or calls are lost.
+	lightNoise = 0.12
+	heavyNoise = 0.6
+
+	// Cutting the pace is taken not to help after futileCuts that have halved it.
+	// Each sign of a real limit doubles both, up to maxLimitSigns times.
+	futileCuts    = 4
+	maxLimitSigns = 5
+
+	// collapse is the factor by which a job's pace must have fallen for heavyNoise.
+	collapse = 50
+
+	// fairFollowers calls, sent just after refused ones and mostly admitted, show
+	// that a server's waits are for the refused call alone.
+	fairFollowers = 20
+)
+
+// A tolerance keeps refusals that would come at any pace, as from a server that
+// sheds a share of all calls, from cutting the pace without end.
+//
+// It suspects noise when cut after cut is followed by another refusal, or when
+// the calls around the refused ones keep being admitted. Then the pace is
+// retested, and a few times the share seen so far is put up with. A real limit
+// soon refuses more than that, which ends the tolerance.
+type tolerance struct {
+	share      float64 // of calls, that may be refused to no effect; 0 if there is no noise
+	credit     float64 // refusals that may yet be
+	quiet      int     // calls sent since the last refusal
+	limitSigns int
+	alone      bool // a wait that comes with the noise holds no other call
+
+	descent   descent
+	followers sample // of refusals that name a wait, with no pace to space calls out
+}
+
+// A sample is some calls, and the refusals among them.
+type sample struct{ calls, refused float64 }
+
+func (s sample) share() float64 { return s.refused / max(1, s.calls) }
+
+// A descent is the cuts since the pace was last won back.
+type descent struct {
+	sample
+	from float64 // the pace before the first; 0 if there is no descent
+	cuts int
+}
+
+// tolerated returns the share of refusals to put up with. A service with no pace
+// gets some without proof: a limit that it really exceeds leaves it a backlog,
+// of which far more is refused.
+func (t *tolerance) tolerated(unpacedService bool) float64 {
+	if unpacedService {
+		return max(t.share, lightNoise)
+	}
+	return t.share
+}
+
+func (t *tolerance) sent(f *flight, unpacedService bool) {
+	share := t.tolerated(unpacedService)
+	// The refusals of a burst come only after all of it has been sent.
+	most := spareRefusals + t.share*isolatedEvery + share*float64(f.pending.Calls())
+	t.credit = min(t.credit+share, most)
+	t.descent.calls++
+	t.quiet++
+	if t.quiet > episodeRegain {
+		t.descent = descent{}
+	}
+	if t.quiet > 10*minRegain {
+		*t = tolerance{credit: spareRefusals} // whatever it was has stopped
+	}
+}
+
+// absorb counts a refusal, and reports whether it is within the tolerance.
+func (t *tolerance) absorb(unpacedService bool) bool {
+	t.descent.refused++
+	t.quiet = 0
+	if t.credit < 1 || t.tolerated(unpacedService) == 0 {
+		t.credit = 0
+		return false
+	}
+	t.credit--
+	return true
+}
+
+func (t *tolerance) holdsNoOther() bool { return t.share > 0 && t.alone }
+
+// suspect starts to put up with this share of refusals.
+func (t *tolerance) suspect(share float64) {
+	t.share, t.credit = share, spareRefusals
+	t.descent, t.followers = descent{}, sample{}
+}
+
+// waited takes in an episode that named a wait and had no pace before it, and
+// reports whether noise is now suspected.
+func (t *tolerance) waited(e *episode) bool {
+	f := &t.followers
+	// One episode is never enough: answers overtake each other.
+	weight := min(1, 2*fairSample/float64(e.exposed))
+	f.calls += weight * float64(e.exposed-1)
+	f.refused += weight * float64(e.refusals-1)
+	if e.dense() || f.share() > heavyNoise/2 {
+		*f = sample{}
+	}
+	if f.calls < float64(int(fairFollowers)<<t.limitSigns) {
+		return false
+	}
+	t.alone = true
+	t.suspect(max(t.share, min(lightNoise+2*f.share(), heavyNoise)))
+	return true
+}
+
+// exceeded takes in a cut after r, which with dense was plainly at a limit.
+func (t *tolerance) exceeded(r *stoppedRun, dense bool) {
+	if t.share > 0 {
+		t.share /= 2
+		if dense || r.retested() || t.share < 2.0/minRegain {
+			t.share, t.limitSigns = 0, min(t.limitSigns+1, maxLimitSigns)
+		}
+	}
+	switch d := &t.descent; {
+	case r.retested():
+	case dense:
+		*d, t.limitSigns = descent{}, max(t.limitSigns, 1)
+	case !r.paced:
+		*d = descent{}
+	case r.pace >= d.from:
+		// A pace that cannot fall any further has as good as collapsed.
+		*d = descent{from: r.pace}
+		if r.pace < 2*slowest {
+			d.from *= 2 * collapse
+		}
+	default:
+		d.cuts++
+	}
+}
+
+// futile returns the share of refusals to put up with if cutting down to this
+// pace has been in vain, and otherwise 0.
+func (t *tolerance) futile(pace float64, losingCalls bool) float64 {
+	d := &t.descent
+	cuts, fall := futileCuts<<t.limitSigns, d.from/pace
+	most, leastFall := lightNoise, float64(int(2)<<t.limitSigns)
+	if losingCalls || fall > collapse && d.cuts >= 3*cuts {
+		most, leastFall = heavyNoise, 2
+	}
+	const margin = 1.5 // for chance
+	if d.cuts < cuts || fall < leastFall || margin*d.share() > most {
+		return 0
+	}
+	return min(2*margin*d.share(), most)
+}

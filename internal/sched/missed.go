@@ -1,0 +1,29 @@
+package sched
+
+// This file is what the queue and the learners tell each other of waiting calls.
+
+import (
+	"slices"
+	"time"
+)
+
+// noteMissed tells the quotas of p of a call that is turned away for want of time
+// or room, since a pace that they have only guessed may be to blame.
+func (p *path) noteMissed(reason Reason, now time.Time) {
+	if reason != Deadline && reason != QueueFull {
+		return
+	}
+	for _, q := range p {
+		if q != nil {
+			q.pacer.Missed(now)
+		}
+	}
+}
+
+// yieldIfFailing ranks r as a call that has been a probe if its route is failing,
+// so that calls on other routes are not held behind it.
+func (r *Request) yieldIfFailing(p *path) {
+	if slices.ContainsFunc(p[:], func(q *quota) bool { return q != nil && q.pacer.Failing(r.shape) }) {
+		r.probes = max(r.probes, 1)
+	}
+}

@@ -109,8 +109,8 @@ func parseDate(s string) (time.Time, time.Duration) {
 	return time.Time{}, 0
 }
 
-// parseFixedDate reads the form that nearly every Date has, several times
-// faster than time.Parse. It leaves anything unusual to that.
+// parseFixedDate reads the form that nearly every Date has. With time.Parse, to
+// which it leaves anything unusual, a response takes half as long again to read.
 func parseFixedDate(s string) (time.Time, bool) {
 	if len(s) != len(http.TimeFormat) || !isWeekday(s[:3]) || s[3:5] != ", " ||
 		s[7] != ' ' || s[11] != ' ' || s[16] != ' ' || s[19] != ':' || s[22] != ':' || s[25:] != " GMT" {

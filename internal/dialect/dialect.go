@@ -78,6 +78,7 @@ func Read(h http.Header, sent, now time.Time, clock *Clock, buf []Reading) Signa
 		return Signals{Readings: buf[:0]}
 	}
 	var date, age header
+	var usual triple
 	fields := make([]field, 0, 16) // on the stack, and enough for any known API
 	for key, lines := range h {
 		switch {
@@ -86,17 +87,24 @@ func Read(h http.Header, sent, now time.Time, clock *Clock, buf []Reading) Signa
 			date.offer(key, lines[0])
 		case len(key) == len("Age") && strings.EqualFold(key, "Age"):
 			age.offer(key, lines[0])
+		case usual.take(key, lines):
 		case mayMatter(key):
 			fields = insert(fields, key, lines)
 		}
 	}
-	if len(fields) == 0 {
-		return Signals{Readings: buf[:0]}
-	}
 
 	t := timeline{clock: clock, sent: sent, now: now, date: date.value}
 	seconds, _ := parseCount(age.value)
-	return interpret(fields, &t, seconds > 0, buf)
+	cached := seconds > 0
+	var r Reading
+	if len(fields) == 0 && !cached && usual.read(&t, &r) {
+		return Signals{Readings: append(buf[:0], r)}
+	}
+	fields = usual.addTo(fields)
+	if len(fields) == 0 {
+		return Signals{Readings: buf[:0]}
+	}
+	return interpret(fields, &t, cached, buf)
 }
 
 // interpret reads the values of fields, which are in the order of their roles.

@@ -9,17 +9,19 @@ import (
 // digits reads the digits that s begins with. If there are none, or too many
 // for an int64, rest is all of s.
 func digits(s string) (n int64, rest string) {
-	for i := range len(s) {
+	const alwaysFit = 18 // digits
+	i := 0
+	for head := s[:min(len(s), alwaysFit)]; i < len(head) && head[i]-'0' <= 9; i++ {
+		n = n*10 + int64(head[i]-'0')
+	}
+	for ; i < len(s) && s[i]-'0' <= 9; i++ {
 		d := int64(s[i] - '0')
-		if d > 9 {
-			return n, s[i:]
-		}
 		if n > (math.MaxInt64-d)/10 {
 			return 0, s
 		}
 		n = n*10 + d
 	}
-	return n, ""
+	return n, s[i:]
 }
 
 // parseDecimal reads digits with an optional fraction, returned in billionths.
@@ -139,6 +141,11 @@ func parseMoment(s string, tick time.Duration, now time.Time) moment {
 	if strings.Contains(strings.TrimSuffix(s, ".0"), ".") { // Shopify writes whole seconds as N.0
 		grain = time.Millisecond
 	}
+	return numericMoment(whole, nanos, grain, tick, now)
+}
+
+// numericMoment takes whole.nanos for a Unix time, or else for a delay in ticks.
+func numericMoment(whole, nanos int64, grain, tick time.Duration, now time.Time) moment {
 	for perSecond := int64(1); perSecond <= 1e9 && whole/perSecond > year; perSecond *= 1000 {
 		if isUnix(whole/perSecond, now) {
 			if perSecond > 1 {

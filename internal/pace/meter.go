@@ -126,8 +126,18 @@ func (m *meter) capsEveryCall() bool {
 	return m.limit > 0 && !m.limitVaries && !m.overdraft.active && !m.coverage.partial()
 }
 
+// isAmple reports whether so much is left that no rule can hold a call. That is
+// the usual case, and is worth telling quickly.
+func (m *meter) isAmple(f *flight, ch charge, spread float64) bool {
+	kept := m.pending(f) + ch.total() + m.size()*max(spread, maxMargin)
+	return m.left > kept && !m.sharing.active(f)
+}
+
 // next adds the meter's waits for a call.
 func (m *meter) next(w *Wait, f *flight, now time.Time, ch charge, spread float64) {
+	if m.isAmple(f, ch, spread) {
+		return
+	}
 	short := m.spare(f, now, ch) < ch.cost
 	switch {
 	case ch.cost == 0:
@@ -232,7 +242,9 @@ func (m *meter) pace(f *flight, now time.Time, spread float64) float64 {
 
 // sent notes on what grounds c went, so that its answer can bear them out.
 func (m *meter) sent(f *flight, c *Call, ch charge) {
-	m.left, m.leftAt = m.level(f, c.Sent), limit.Later(m.leftAt, c.Sent)
+	if m.refill.known {
+		m.left, m.leftAt = m.level(f, c.Sent), limit.Later(m.leftAt, c.Sent)
+	}
 	switch {
 	case m.overdraft.active:
 		m.sentOverdrawn(f, c, ch)
@@ -249,6 +261,9 @@ func (m *meter) sent(f *flight, c *Call, ch charge) {
 func (m *meter) sentInWindow(f *flight, c *Call, ch charge) {
 	short := m.spare(f, c.Sent, ch) < ch.cost
 	afterReset := !c.Sent.Before(m.reset)
+	if !short && !afterReset {
+		return
+	}
 	early := short && !afterReset && !m.retryAfter
 	expired := (early || short && m.expiry.proven()) && !c.Sent.Before(m.expiryDue(f, ch))
 	if expired {

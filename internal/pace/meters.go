@@ -80,14 +80,14 @@ func (ms *meters) read(f *flight, c Call, now time.Time, a *Answer) (explained b
 		sudden := report != nil && ms.isSuddenZero(m, f, &c, a, report)
 		if report == nil || sudden && ms.sawSuddenZero {
 			m.readAbsence(&c, now, a)
+			if m.obsolete(now) {
+				ms.all = slices.Delete(ms.all, i, i+1)
+			}
 		} else {
 			m.suspect = m.suspect || sudden
 			explained = m.read(f, &c, now, a, report) || explained
 		}
 		ms.sawSuddenZero = ms.sawSuddenZero || sudden
-		if m.obsolete(now) {
-			ms.all = slices.Delete(ms.all, i, i+1)
-		}
 	}
 	if a.served() {
 		ms.lastRoute = c.Route

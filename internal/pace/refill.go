@@ -13,8 +13,10 @@ const (
 	baselineTrips = 4
 
 	// marginShare of what refills in a round trip is left unspent, for errors in
-	// the rate that only the next reading will correct.
+	// the rate that only the next reading will correct. In all, no more than
+	// maxMargin of the quota is.
 	marginShare = 0.2
+	maxMargin   = 0.25
 
 	// roomy is the size from which a counter can spare a call in every window.
 	roomy = 50
@@ -75,9 +77,9 @@ func (m *meter) capRate(r *reading) {
 // measureRefill learns from a reading that is independent of the checkpoint.
 func (m *meter) measureRefill(f *flight, r *reading, ch charge, scout bool) {
 	rf, was := &m.refill, &m.previous
-	beforeReset := r.heard.Before(was.earliestReset())
+	beforeReset := func() bool { return r.heard.Before(was.earliestReset()) }
 	// A window's reset stays where it is; one that means "full" recedes.
-	receded := beforeReset && r.reset.After(was.reset) && r.earliestReset().After(was.reset)
+	receded := r.reset.Sub(was.reset) > r.grain && r.earliestReset().After(was.reset) && beforeReset()
 	rf.bucket = rf.bucket || receded || r.reset.IsZero()
 
 	got := supply{float64(r.remaining) + float64(m.admitted), r.sent}
@@ -93,8 +95,8 @@ func (m *meter) measureRefill(f *flight, r *reading, ch charge, scout bool) {
 	heldLevel := r.remaining == was.remaining && m.sharing.active(f)
 	hadNothing := float64(was.remaining) < ch.cost || float64(was.remaining) < ch.total() && r.remaining == was.remaining
 	rose := r.remaining > was.remaining || heldLevel || hadNothing
-	whole := float64(r.remaining)+m.spent()+m.pending(f) >= m.size()
-	roseEarly := rose && beforeReset && !whole
+	whole := rose && float64(r.remaining)+m.spent()+m.pending(f) >= m.size()
+	roseEarly := rose && !whole && beforeReset()
 	roseWithoutWindow := rose && was.reset.IsZero() && r.reset.IsZero() && was.window == 0
 	if scout && rose {
 		m.noteReset(whole)
@@ -121,8 +123,10 @@ func (m *meter) measureRefill(f *flight, r *reading, ch charge, scout bool) {
 // a window, that is all there is to go by.
 func (m *meter) isNoWindow(f *flight, r *reading) bool {
 	const windows = 3
-	neverWhole := m.longest > 0 && r.heard.Sub(m.nearlyFull) > windows*m.longest
-	return m.expiry.failures == expiryFailures && neverWhole && !m.sharing.active(f)
+	if m.expiry.failures < expiryFailures || m.longest == 0 || m.sharing.active(f) {
+		return false
+	}
+	return r.heard.Sub(m.nearlyFull) > windows*m.longest
 }
 
 // noteReset records how much a reset brought. One that brings only part counts
@@ -214,7 +218,7 @@ func (m *meter) margin(f *flight) float64 {
 	if m.refill.bucket || m.size() >= roomy {
 		margin++
 	}
-	return min(margin, (m.size()-1)/4)
+	return min(margin, (m.size()-1)*maxMargin)
 }
 
 // nextInRefill is next for a quota whose refill can be counted on.

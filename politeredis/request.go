@@ -68,7 +68,7 @@ type settlement struct {
 func newRequest(req polite.LeaseRequest, serial int64) (request, error) {
 	r := request{
 		Member: req.Member, Serial: serial, Calls: max(0, req.Calls), MaxWait: micros(max(0, req.MaxWait)),
-		Span: micros(req.Span), Reserve: min(max(finite(req.Reserve), 0), 1),
+		Span: micros(max(0, req.Span)), Reserve: min(max(finite(req.Reserve), 0), 1),
 		Cost: map[string]int{}, Settled: []settlement{},
 	}
 	maps.Copy(r.Cost, req.Cost)

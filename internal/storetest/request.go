@@ -62,6 +62,14 @@ func testSpan(s suite) {
 			assert.Equal(r, want-ms+want, lease.Valid, "and may be as late")
 		})
 	}
+	s.run("a member that must ask early needs no turn for that", func(r *Rig) {
+		routed := func(span time.Duration) *Member {
+			return r.Member("a", polite.PerSecond(1000)).On("/x", polite.PerSecond(100)).Spanning(span)
+		}
+		routed(0).Gets(0)
+		routed(10 * ms).Gets(10 * ms)
+		assert.Zero(r, routed(5*ms).Ask(1).Calls)
+	})
 	s.run("lateness costs a sliding window at most a fortieth", func(r *Rig) {
 		for per, want := range map[time.Duration]time.Duration{100 * ms: grace, 4 * sec: 100 * ms, time.Minute: 200 * ms} {
 			lease := r.Member("a").On(per.String(), Sliding(10, per)).Spanning(200 * ms).Ask(1)

@@ -195,3 +195,23 @@ func TestHealthyCallsDoNotNoticeWhatOnlyLooksLikeALimit(t *testing.T) {
 		})
 	}
 }
+
+func TestOverloadTeachesNoPace(t *testing.T) {
+	shedding := func() *voicedAPI {
+		dice := rand.New(rand.NewPCG(3, 4))
+		return &voicedAPI{voice: func(*http.Request) (scripted, bool) {
+			if dice.IntN(10) == 0 {
+				return says(529), false
+			}
+			return says(200).after(300 * msec), true
+		}}
+	}
+	underConfig(t, polite.Config{Base: shedding()}, func(r *rig) {
+		assert.Zero(r, r.voicedJob(1000, "POST messages"))
+		assert.Less(r, r.now(), 60*sec, "43 s would be ideal")
+	})
+	underConfig(t, polite.Config{Base: shedding()}, func(r *rig) {
+		lost, _ := r.voicedService(1000, 20, "POST messages")
+		assert.LessOrEqual(r, lost, 2, "a plain client loses 100")
+	})
+}

@@ -16,13 +16,13 @@ import (
 
 // Three runs of a tool share a quota of two calls a day.
 func Example() {
-	api := httptest.NewServer(http.NotFoundHandler())
-	defer api.Close()
 	dir, err := os.MkdirTemp("", "example") // a real tool would use os.UserCacheDir
 	if err != nil {
 		log.Fatal(err)
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // it is temporary
+	api := httptest.NewServer(http.NotFoundHandler())
+	defer api.Close()
 
 	run := func() error {
 		store, err := politefile.New(filepath.Join(dir, "mytool", "quotas"))

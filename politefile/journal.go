@@ -172,6 +172,7 @@ func (j *journal) replace(changes []entry, now time.Duration) error {
 
 	// The name is fixed, so that writers that are killed leave one file between them.
 	temporary := j.path + ".tmp"
+	_ = os.Remove(temporary) // a new file is sure to be private
 	if err := j.writeSynced(temporary, data); err != nil {
 		_ = os.Remove(temporary) // to free its space
 		return err
@@ -184,7 +185,7 @@ func (j *journal) replace(changes []entry, now time.Duration) error {
 }
 
 func (j *journal) writeSynced(path string, data []byte) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}

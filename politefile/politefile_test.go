@@ -59,6 +59,7 @@ func TestFilesArePrivate(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "made")
 	newRig(t, filepath.Join(dir, "new")).Member("a").Gets(0)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "empty"), nil, 0o644))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "empty.tmp"), nil, 0o644))
 	newRig(t, filepath.Join(dir, "empty")).Member("a").Gets(0)
 
 	names, err := filepath.Glob(filepath.Join(dir, "*"))

@@ -60,6 +60,10 @@ func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 	body := c.readBody()
 	o.Meaning = c.classify(&s, body)
 	c.decide(s.Advice)
+	if c.unexplained && c.resp.StatusCode < http.StatusBadRequest {
+		c.permit.Habits().NoteCure(o.at)
+	}
+	c.unexplained = o.Unexplained
 
 	if o.Denied || o.Class == classify.Incurable || o.Class == classify.Doubtful {
 		// A quota reported as spent would hold the queue all the same.
@@ -100,6 +104,7 @@ func (c *call) classify(s *dialect.Signals, body verdict.Verdict) classify.Meani
 	}
 	m := classify.Response(c.resp, s, body, classify.Circumstances{
 		Now:       c.outcome.at,
+		Habits:    c.permit.Habits(),
 		MaxPause:  c.policy.MaxPause,
 		Cost:      c.request.Cost,
 		Refusals:  c.refusals,

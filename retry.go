@@ -21,10 +21,11 @@ import (
 
 // retries is what a call's earlier attempts mean for the next.
 type retries struct {
-	faults    int
-	refusals  int
-	schedule  backoff.BackOff // nil until the first retry
-	notBefore time.Time       // the end of its own backoff
+	faults      int
+	refusals    int
+	unexplained bool            // the last response was a 403 that gave no reason
+	schedule    backoff.BackOff // nil until the first retry
+	notBefore   time.Time       // the end of its own backoff
 }
 
 // nextDelay returns the call's next delay. Its jitter only adds, up to a quarter.

@@ -35,17 +35,19 @@ func (c Class) NotDone() bool { return c == Refused || c == Doubtful || c == Inc
 
 // A Meaning is the class of a response, and what goes with it.
 type Meaning struct {
-	Class     Class
-	Wait      time.Duration // before the next attempt; 0 if the server names none
-	WaitGrain time.Duration // the resolution of Wait
-	Shed      bool          // the refusal has nothing to do with our pace
-	Tentative bool          // it is taken for a refusal only until a wait fails to cure it
-	Denied    bool          // it is about permission, so its quota is no cause to hold others
+	Class       Class
+	Wait        time.Duration // before the next attempt; 0 if the server names none
+	WaitGrain   time.Duration // the resolution of Wait
+	Shed        bool          // the refusal has nothing to do with our pace
+	Tentative   bool          // it is taken for a refusal only until a wait fails to cure it
+	Unexplained bool          // it is a 403 whose body tells of neither a limit nor permission
+	Denied      bool          // it is about permission, so its quota is no cause to hold others
 }
 
 // Circumstances are what counts besides the response.
 type Circumstances struct {
 	Now       time.Time
+	Habits    *Habits // of the host
 	MaxPause  time.Duration
 	Cost      limit.Cost // that the caller declared
 	Refusals  int        // that the call has had
@@ -155,8 +157,10 @@ func (e *evidence) ofForbidden() Meaning {
 		return Meaning{Class: Answered, Denied: true}
 	case topic == verdict.Silent:
 		return Meaning{Class: Refused, Tentative: !e.gitHub}
+	case e.Habits.limitsBy403(e.Now):
+		return Meaning{Class: Refused, Tentative: true, Unexplained: true}
 	}
-	return Meaning{Class: Doubtful}
+	return Meaning{Class: Doubtful, Unexplained: true}
 }
 
 // transient reports whether a status tells of a failure that may pass. That takes

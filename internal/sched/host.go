@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/fleet"
 	"github.com/polite/polite/internal/pace"
@@ -13,10 +14,11 @@ import (
 
 // A host is the quotas of one host or group, and the lock that guards them.
 type host struct {
-	key   string
-	table *Scheduler
-	clock dialect.Clock
-	fleet *sharedHost // nil without a Store
+	key    string
+	table  *Scheduler
+	clock  dialect.Clock
+	habits classify.Habits
+	fleet  *sharedHost // nil without a Store
 
 	mu       sync.Mutex
 	settings *Settings

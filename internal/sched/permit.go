@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/pace"
@@ -62,6 +63,9 @@ func (p *Permit) Now() time.Time { return p.call.Sent.Add(time.Since(p.call.Sent
 
 // Clock returns what is known of the host's clock. It needs no lock.
 func (p *Permit) Clock() *dialect.Clock { return &p.host.clock }
+
+// Habits returns what is known of the host's way of refusing. It needs no lock.
+func (p *Permit) Habits() *classify.Habits { return &p.host.habits }
 
 // Release ends the flight of a call whose Result had BodyOpen.
 func (p *Permit) Release() {

@@ -1,6 +1,9 @@
 package verdict
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"net/http"
+)
 
 // An answer holds the members of a GraphQL response.
 type answer struct {
@@ -22,8 +25,9 @@ type answerError struct {
 func (e *answerError) kind() Kind {
 	x := &e.Extensions
 	kind := max(codeKind(e.Type), codeKind(string(x.Code)), codeKind(x.Type), codeKind(e.ErrorType), awsKind(e.ErrorType, e.Message))
+	is429 := x.Code.number() == http.StatusTooManyRequests || x.StatusCode.number() == http.StatusTooManyRequests
 	// Shopify's older versions send the one word and no code.
-	if x.Code == "429" || x.StatusCode == "429" || e.Message == "Throttled" {
+	if is429 || e.Message == "Throttled" {
 		return max(kind, Throttled)
 	}
 	return kind

@@ -56,7 +56,7 @@ func readPartition(n node) (partition, error) {
 }
 
 // jsonField returns the string, number or boolean at path in a copy of req's
-// body, or "".
+// body, or "". The Transport supplies GetBody for any body, even a stream.
 func jsonField(req *http.Request, path []string) string {
 	if req.GetBody == nil {
 		return ""

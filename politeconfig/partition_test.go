@@ -93,16 +93,19 @@ func TestEachValueHasAQuotaAndEachBodyArrivesWhole(t *testing.T) {
 
 		wait := func(body string) time.Duration {
 			start := time.Now()
-			resp, err := transport.RoundTrip(post(t, body))
+			req := post(t, body)
+			req.GetBody, req.ContentLength = nil, -1 // a stream
+			resp, err := transport.RoundTrip(req)
 			require.NoError(t, err)
 			defer resp.Body.Close()
 			echo, err := io.ReadAll(resp.Body)
 			require.NoError(t, err)
-			assert.Equal(t, body, string(echo))
+			assert.True(t, body == string(echo), "the body changed")
 			return time.Since(start)
 		}
 		assert.Zero(t, wait(`{"model": "a"}`))
 		assert.Zero(t, wait(`{"model": "b"}`))
+		assert.Zero(t, wait(`{"model": "c", "prompt": "`+strings.Repeat("a", 2<<20)+`"}`))
 		assert.GreaterOrEqual(t, wait(`{"n": 2, "model": "a"}`), time.Minute)
 	})
 }

@@ -43,8 +43,8 @@
 // is none, and any other 0 is an error.
 //
 // A JSON field may be nested, as in json:user.id. It is looked for in the first
-// MiB of a copy of the body, which needs [net/http.Request.GetBody]. Calls that
-// lack the header, parameter or field share one quota.
+// MiB of the body, all of which is still sent. Calls that lack the header,
+// parameter or field share one quota.
 package politeconfig
 
 import (

@@ -55,6 +55,7 @@ const getItem = "GET /items/{id}"
 
 func services() []situation {
 	healthy := unlimited(100 * ms)
+	small := api.Config{Algorithm: api.TokenBucket, Limit: 10, Burst: 2, Dialect: api.RetryAfter}
 	at := func(perSecond float64) []stream {
 		return []stream{{request: getItem, perSecond: perSecond, lasts: 2 * minute}}
 	}
@@ -62,10 +63,14 @@ func services() []situation {
 		{"no limit", healthy, at(30)},
 		{"80% of a silent limit", silentBucket(25, 5), at(20)},
 		{"150% of a silent limit", silentBucket(20, 20), at(30)},
+		{"150% of a sliding window with Retry-After", simple(limit(api.SlidingLog, 100, 10*second, api.RetryAfter)), at(15)},
+		{"200% of a small bucket with Retry-After", simple(small), at(20)},
 		{"90% of a reported limit", simple(limit(api.FixedWindow, 100, 5*second, api.IETFDraft8)), at(18)},
 		{"150% of a reported limit", simple(limit(api.FixedWindow, 200, 10*second, api.XRateLimit)), at(30)},
 		{"75% of 8 slots", slots(8, 400*ms), at(15)},
 		{"2% shed with 503", split(atRandom(0.02), failing(http.StatusServiceUnavailable, "1"), healthy), at(30)},
+		{"30% shed with 503 that asks for 2 s", split(atRandom(0.3), failing(http.StatusServiceUnavailable, "2"), healthy), at(20)},
+		{"70% fail with 500", split(atRandom(0.7), failing(http.StatusInternalServerError, ""), healthy), at(20)},
 		{"2 s of 502", split(during(30*second, 2*second), failing(http.StatusBadGateway, ""), healthy), at(30)},
 		{"20 s of 502", split(during(30*second, 20*second), failing(http.StatusBadGateway, ""), healthy), at(30)},
 		{"3 s of 503 that asks for 20 s", split(during(30*second, 3*second), failing(http.StatusServiceUnavailable, "20"), healthy), at(30)},

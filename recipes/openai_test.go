@@ -6,11 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
-	"github.com/hashicorp/go-retryablehttp"
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
 	"github.com/stretchr/testify/assert"
@@ -19,42 +20,18 @@ import (
 	"github.com/polite/polite"
 )
 
-func newOpenAI(base http.RoundTripper, opts ...option.RequestOption) (openai.Client, error) {
-	transport, err := polite.New(polite.Config{
-		Base: base,
-		Default: polite.Policy{
-			// Optional ceilings of your own; OpenAI's are learned from its headers.
-			Rates: []polite.Rate{
-				{N: 500, Per: time.Minute, Window: polite.SlidingWindow},
-				{N: 30_000, Per: time.Minute, Window: polite.SlidingWindow, Unit: "tokens"},
-			},
-			// openai-go's own client has the same limit on response headers.
-			AttemptTimeout: 10 * time.Minute,
-			CheckRetry:     retryUnlessFinal,
-		},
-	})
-	if err != nil {
-		return openai.Client{}, err
-	}
+func newOpenAI(transport *polite.Transport, opts ...option.RequestOption) openai.Client {
 	return openai.NewClient(append(opts,
 		option.WithHTTPClient(&http.Client{Transport: transport}),
 		option.WithMaxRetries(0),
-	)...), nil
+	)...)
 }
 
-// retryUnlessFinal gives up when told to, and on the 429 that no wait will cure:
-// an account out of credit.
-func retryUnlessFinal(ctx context.Context, resp *http.Response, err error) (bool, error) {
-	if resp != nil && resp.Header.Get("X-Should-Retry") == "false" {
-		return false, nil
-	}
-	if resp != nil && resp.StatusCode == http.StatusTooManyRequests {
-		var body struct{ Error struct{ Code string } }
-		if json.NewDecoder(resp.Body).Decode(&body) == nil && body.Error.Code == "insufficient_quota" {
-			return false, nil
-		}
-	}
-	return retryablehttp.DefaultRetryPolicy(ctx, resp, err)
+// tokenBudget is a ceiling of your own; OpenAI's are learned from its headers.
+func tokenBudget() (*polite.Transport, error) {
+	return polite.New(polite.Config{Default: polite.Policy{
+		Rates: []polite.Rate{{N: 30_000, Per: time.Minute, Window: polite.SlidingWindow, Unit: "tokens"}},
+	}})
 }
 
 func complete(ctx context.Context, client *openai.Client, params openai.ChatCompletionNewParams, estimate int) (*openai.ChatCompletion, error) {
@@ -83,10 +60,17 @@ func completeStreaming(ctx context.Context, client *openai.Client, params openai
 	return errors.Join(stream.Err(), stream.Close())
 }
 
-func openAIAt(t *testing.T, url string, base http.RoundTripper) *openai.Client {
-	client, err := newOpenAI(base, option.WithBaseURL(url), option.WithAPIKey("test"))
-	require.NoError(t, err)
+func openAIOver(transport *polite.Transport, url string) *openai.Client {
+	client := newOpenAI(transport, option.WithBaseURL(url), option.WithAPIKey("test"))
 	return &client
+}
+
+func openAIAt(url string) *openai.Client { return openAIOver(new(polite.Transport), url) }
+
+func budgetedOpenAIAt(t *testing.T, url string) *openai.Client {
+	transport, err := tokenBudget()
+	require.NoError(t, err)
+	return openAIOver(transport, url)
 }
 
 func chat() openai.ChatCompletionNewParams {
@@ -108,10 +92,98 @@ func assertTokensLeft(t *testing.T, client *openai.Client, n int) {
 	assert.NoError(t, ask(now, client, n))
 }
 
+func askModel(ctx context.Context, client *openai.Client, model string) error {
+	params := chat()
+	params.Model = model
+	_, err := client.Chat.Completions.New(ctx, params)
+	return err
+}
+
+// byModel gives each request to the handler of the model that it asks for.
+func byModel(t *testing.T, models map[string]http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, req *http.Request) {
+		var body struct{ Model string }
+		if assert.NoError(t, json.NewDecoder(req.Body).Decode(&body)) {
+			models[body.Model](w, req)
+		}
+	}
+}
+
+const tokensSpent = `{"error":{"message":"Rate limit reached on tokens per min (TPM).","type":"tokens","code":"rate_limit_exceeded"}}`
+
+// A tokenQuota is one model's bucket of tokens, which refills in a second.
+type tokenQuota struct {
+	limit, cost float64
+
+	mu      sync.Mutex
+	full    time.Time
+	refused int
+}
+
+func (q *tokenQuota) serve(w http.ResponseWriter, req *http.Request) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	refill := max(0, time.Until(q.full))
+	status, body := http.StatusTooManyRequests, tokensSpent
+	if after := refill + time.Duration(q.cost/q.limit*float64(time.Second)); after <= time.Second {
+		status, body, refill = http.StatusOK, usage(int(q.cost)), after
+		q.full = time.Now().Add(refill)
+	} else {
+		q.refused++
+	}
+	reply(status, body,
+		"X-RateLimit-Limit-Tokens", strconv.Itoa(int(q.limit)),
+		"X-RateLimit-Remaining-Tokens", strconv.Itoa(int(q.limit*(1-refill.Seconds()))),
+		"X-RateLimit-Reset-Tokens", refill.Round(time.Millisecond).String())(w, req)
+}
+
+func TestOpenAIPacesTwoModelsWithoutCosts(t *testing.T) {
+	t.Parallel()
+	const workers, each = 4, 10
+	large, small := &tokenQuota{limit: 10_000, cost: 1_000}, &tokenQuota{limit: 1_000_000, cost: 1_000}
+	client := openAIAt(serve(t, byModel(t, map[string]http.HandlerFunc{"large": large.serve, "small": small.serve})).url)
+	job := func(model string) time.Duration {
+		start := time.Now()
+		var wg sync.WaitGroup
+		for range workers {
+			wg.Go(func() {
+				for range each {
+					assert.NoError(t, askModel(t.Context(), client, model))
+				}
+			})
+		}
+		wg.Wait()
+		return time.Since(start)
+	}
+
+	slow := make(chan time.Duration)
+	go func() { slow <- job("large") }()
+	fast := job("small")
+	assert.Less(t, fast, <-slow/2, "the small model kept the large one's pace")
+	assert.LessOrEqual(t, large.refused, workers)
+	assert.Zero(t, small.refused)
+}
+
+func TestOpenAIRefusalHoldsOnlyItsModel(t *testing.T) {
+	t.Parallel()
+	server := serve(t, byModel(t, map[string]http.HandlerFunc{
+		"large": reply(http.StatusTooManyRequests, tokensSpent, "Retry-After", "120"),
+		"small": reply(http.StatusOK, usage(1)),
+	}))
+	client := openAIAt(server.url)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+
+	require.ErrorAs(t, askModel(ctx, client, "large"), new(*openai.Error))
+	require.NoError(t, askModel(ctx, client, "small"))
+	assert.ErrorAs(t, askModel(ctx, client, "large"), new(*polite.WaitError))
+	assert.Equal(t, 2, server.count())
+}
+
 func TestOpenAISettlesTheEstimate(t *testing.T) {
 	t.Parallel()
 	for _, used := range []int{1_000, 25_000} {
-		client := openAIAt(t, serve(t, reply(http.StatusOK, usage(used))).url, nil)
+		client := budgetedOpenAIAt(t, serve(t, reply(http.StatusOK, usage(used))).url)
 		require.NoError(t, ask(t.Context(), client, 20_000))
 		assertTokensLeft(t, client, 30_000-used)
 	}
@@ -121,7 +193,7 @@ func TestOpenAISettlesAStream(t *testing.T) {
 	t.Parallel()
 	events := `data: {"choices":[{"delta":{"content":"hi"}}],"usage":null}` + "\n\ndata: " + usage(700) + "\n\ndata: [DONE]\n\n"
 	server := serve(t, reply(http.StatusOK, events, "Content-Type", "text/event-stream"), reply(http.StatusOK, usage(1)))
-	client := openAIAt(t, server.url, nil)
+	client := budgetedOpenAIAt(t, server.url)
 
 	chunks := 0
 	require.NoError(t, completeStreaming(t.Context(), client, chat(), 12_000, func(openai.ChatCompletionChunk) { chunks++ }))
@@ -135,7 +207,7 @@ func TestOpenAILearnsTokensFromHeaders(t *testing.T) {
 	server := serve(t, reply(http.StatusOK, usage(9_000),
 		"X-RateLimit-Limit-Requests", "500", "X-RateLimit-Remaining-Requests", "499", "X-RateLimit-Reset-Requests", "120ms",
 		"X-RateLimit-Limit-Tokens", "10000", "X-RateLimit-Remaining-Tokens", "1000", "X-RateLimit-Reset-Tokens", "54s"))
-	client := openAIAt(t, server.url, nil)
+	client := budgetedOpenAIAt(t, server.url)
 	require.NoError(t, ask(t.Context(), client, 9_000))
 
 	ctx := polite.WithoutWait(t.Context())
@@ -149,7 +221,7 @@ func TestOpenAIOutOfCreditIsFinal(t *testing.T) {
 	t.Parallel()
 	server := serve(t, reply(http.StatusTooManyRequests, `{"error":{"type":"insufficient_quota","code":"insufficient_quota"}}`))
 	var failure *openai.Error
-	require.ErrorAs(t, ask(t.Context(), openAIAt(t, server.url, nil), 10), &failure)
+	require.ErrorAs(t, ask(t.Context(), openAIAt(server.url), 10), &failure)
 	assert.Equal(t, "insufficient_quota", failure.Code)
 	assert.Equal(t, 1, server.count())
 }
@@ -157,7 +229,7 @@ func TestOpenAIOutOfCreditIsFinal(t *testing.T) {
 func TestOpenAIShouldRetryIsObeyed(t *testing.T) {
 	t.Parallel()
 	server := serve(t, reply(http.StatusBadGateway, `{"error":{}}`, "X-Should-Retry", "false"))
-	_, err := openAIAt(t, server.url, nil).Models.Get(t.Context(), "test")
+	_, err := openAIAt(server.url).Models.Get(t.Context(), "test")
 	assert.ErrorAs(t, err, new(*openai.Error))
 	assert.Equal(t, 1, server.count())
 }
@@ -165,7 +237,7 @@ func TestOpenAIShouldRetryIsObeyed(t *testing.T) {
 func TestOpenAICompletionIsNotPaidForTwice(t *testing.T) {
 	t.Parallel()
 	server := serve(t, reply(http.StatusInternalServerError, `{"error":{}}`, "X-Should-Retry", "true"))
-	assert.ErrorAs(t, ask(t.Context(), openAIAt(t, server.url, nil), 10), new(*openai.Error))
+	assert.ErrorAs(t, ask(t.Context(), openAIAt(server.url), 10), new(*openai.Error))
 	assert.Equal(t, 1, server.count())
 }
 
@@ -173,7 +245,7 @@ func TestOpenAIUploadIsReplayedWhole(t *testing.T) {
 	t.Parallel()
 	content := strings.Repeat("line\n", 20_000)
 	server := serve(t, refuse(), reply(http.StatusOK, `{"id":"file-1"}`))
-	_, err := openAIAt(t, server.url, nil).Files.New(t.Context(), openai.FileNewParams{File: strings.NewReader(content), Purpose: "batch"})
+	_, err := openAIAt(server.url).Files.New(t.Context(), openai.FileNewParams{File: strings.NewReader(content), Purpose: "batch"})
 	require.NoError(t, err)
 	server.assertRepeated(t, 2, content)
 }
@@ -184,7 +256,7 @@ func TestOpenAILoops(t *testing.T) {
 		t.Run(fmt.Sprint(want, " attempts"), func(t *testing.T) {
 			t.Parallel()
 			server := serve(t, reply(http.StatusBadGateway, `{"error":{}}`))
-			_, err := openAIAt(t, server.url, nil).Models.Get(t.Context(), "test", opts...)
+			_, err := openAIAt(server.url).Models.Get(t.Context(), "test", opts...)
 			assert.ErrorAs(t, err, new(*openai.Error))
 			assert.Equal(t, want, server.count())
 		})
@@ -194,6 +266,8 @@ func TestOpenAILoops(t *testing.T) {
 func TestOpenAIFreshToken(t *testing.T) {
 	t.Parallel()
 	assertFreshToken(t, reply(http.StatusOK, usage(1)), func(url string, auth http.RoundTripper) error {
-		return ask(t.Context(), openAIAt(t, url, auth), 10)
+		transport, err := polite.New(polite.Config{Base: auth})
+		require.NoError(t, err)
+		return ask(t.Context(), openAIOver(transport, url), 10)
 	})
 }

@@ -16,18 +16,9 @@ import (
 	"github.com/polite/polite/politetest"
 )
 
-func newStripe(base http.RoundTripper, key string, cfg stripe.BackendConfig) (*stripe.Client, error) {
-	transport, err := polite.New(polite.Config{
-		Base: base,
-		Default: polite.Policy{
-			// Stripe's responses report no quota, so give your account's limit.
-			Rates: []polite.Rate{polite.PerSecond(25)},
-			Keys:  polite.KeysTrusted,
-			// This stands in for the 80 s timeout of stripe-go's own client,
-			// which would count time in the queue.
-			AttemptTimeout: 80 * time.Second,
-		},
-	})
+func newStripe(key string, cfg stripe.BackendConfig) (*stripe.Client, error) {
+	// This stands in for the timeout of stripe-go's own client.
+	transport, err := polite.New(polite.Config{Default: polite.Policy{AttemptTimeout: 80 * time.Second}})
 	if err != nil {
 		return nil, err
 	}
@@ -43,8 +34,8 @@ func stripeConfig(url string) stripe.BackendConfig {
 	return stripe.BackendConfig{URL: &url, LeveledLogger: &stripe.LeveledLogger{Level: stripe.LevelNull}}
 }
 
-func stripeAt(t *testing.T, url string, base http.RoundTripper) *stripe.Client {
-	client, err := newStripe(base, "sk_test", stripeConfig(url))
+func stripeAt(t *testing.T, url string) *stripe.Client {
+	client, err := newStripe("sk_test", stripeConfig(url))
 	require.NoError(t, err)
 	return client
 }
@@ -56,19 +47,20 @@ func createCustomer(ctx context.Context, client *stripe.Client) error {
 	return err
 }
 
-func TestStripeKeepsToTheRate(t *testing.T) {
+// Stripe's responses report no quota.
+func TestStripeJobOutlastsASilentLimit(t *testing.T) {
 	t.Parallel()
-	const calls = 26
-	server := serve(t, reply(http.StatusOK, customer, "Request-Id", "req_1"))
-	client := stripeAt(t, server.url, nil)
-	start := time.Now()
+	const calls = 40
+	limited := politetest.New(politetest.Config{Limit: 25, Handler: reply(http.StatusOK, customer, "Request-Id", "req_1")})
+	server := serve(t, limited.ServeHTTP)
+	client := stripeAt(t, server.url)
 	var wg sync.WaitGroup
 	for range calls {
 		wg.Go(func() { assert.NoError(t, createCustomer(t.Context(), client)) })
 	}
 	wg.Wait()
-	assert.GreaterOrEqual(t, time.Since(start), 990*time.Millisecond)
-	assert.Equal(t, make([]string, calls), server.sent("X-Stripe-Client-Telemetry"))
+	assert.Equal(t, calls, limited.Counts().Executed)
+	assert.Equal(t, make([]string, server.count()), server.sent("X-Stripe-Client-Telemetry"))
 }
 
 func TestStripeRefusalKeepsTheSDKsKey(t *testing.T) {
@@ -77,7 +69,7 @@ func TestStripeRefusalKeepsTheSDKsKey(t *testing.T) {
 	params := &stripe.CustomerCreateParams{Name: stripe.String("Ada")}
 	params.SetIdempotencyKey("signup-7")
 
-	_, err := stripeAt(t, server.url, nil).V1Customers.Create(t.Context(), params)
+	_, err := stripeAt(t, server.url).V1Customers.Create(t.Context(), params)
 	require.NoError(t, err)
 	server.assertRepeated(t, 2, "name=Ada")
 	assert.Equal(t, "signup-7", server.sent("Idempotency-Key")[0])
@@ -86,7 +78,7 @@ func TestStripeRefusalKeepsTheSDKsKey(t *testing.T) {
 func TestStripeOwnKeyBeatsTheContexts(t *testing.T) {
 	t.Parallel()
 	server := serve(t, reply(http.StatusOK, customer))
-	require.NoError(t, createCustomer(polite.WithIdempotencyKey(t.Context(), "signup-7"), stripeAt(t, server.url, nil)))
+	require.NoError(t, createCustomer(polite.WithIdempotencyKey(t.Context(), "signup-7"), stripeAt(t, server.url)))
 	server.assertRepeated(t, 1, "name=Ada")
 	assert.NotEqual(t, "signup-7", server.sent("Idempotency-Key")[0])
 }
@@ -99,7 +91,7 @@ func TestStripeLostResponseIsExecutedOnce(t *testing.T) {
 		hangUp(w, req)
 	}, deduplicating.ServeHTTP)
 
-	require.NoError(t, createCustomer(t.Context(), stripeAt(t, server.url, nil)))
+	require.NoError(t, createCustomer(t.Context(), stripeAt(t, server.url)))
 	server.assertRepeated(t, 2, "name=Ada")
 	assert.Equal(t, 1, deduplicating.Counts().Executed)
 }
@@ -111,7 +103,7 @@ func TestStripeShouldRetryIsObeyed(t *testing.T) {
 		reply(http.StatusInternalServerError, `{"error":{"type":"api_error","message":"final"}}`, "Stripe-Should-Retry", "false"))
 
 	var failure *stripe.Error
-	require.ErrorAs(t, createCustomer(t.Context(), stripeAt(t, server.url, nil)), &failure)
+	require.ErrorAs(t, createCustomer(t.Context(), stripeAt(t, server.url)), &failure)
 	assert.Equal(t, "final", failure.Msg)
 	server.assertRepeated(t, 2, "name=Ada")
 }
@@ -119,7 +111,7 @@ func TestStripeShouldRetryIsObeyed(t *testing.T) {
 func TestStripeLoopsDoNotMultiply(t *testing.T) {
 	t.Parallel()
 	server := serve(t, hangUp)
-	require.Error(t, createCustomer(t.Context(), stripeAt(t, server.url, nil)))
+	require.Error(t, createCustomer(t.Context(), stripeAt(t, server.url)))
 	server.assertRepeated(t, maxFaults, "name=Ada")
 }
 
@@ -130,11 +122,4 @@ func TestStripeOwnRetriesWouldMultiply(t *testing.T) {
 	cfg.HTTPClient, cfg.MaxNetworkRetries = &http.Client{Transport: new(polite.Transport)}, stripe.Int64(1)
 	require.Error(t, createCustomer(t.Context(), stripe.NewClient("sk_test", stripe.WithBackends(stripe.NewBackendsWithConfig(&cfg)))))
 	assert.Equal(t, multiplied, server.count())
-}
-
-func TestStripeFreshToken(t *testing.T) {
-	t.Parallel()
-	assertFreshToken(t, reply(http.StatusOK, customer), func(url string, auth http.RoundTripper) error {
-		return createCustomer(t.Context(), stripeAt(t, url, auth))
-	})
 }

@@ -1,0 +1,120 @@
+package recipes
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/anthropics/anthropic-sdk-go"
+	"github.com/anthropics/anthropic-sdk-go/option"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/polite/polite"
+)
+
+func newAnthropic(opts ...option.RequestOption) anthropic.Client {
+	return anthropic.NewClient(append(opts,
+		option.WithHTTPClient(&http.Client{Transport: new(polite.Transport)}),
+		option.WithMaxRetries(0),
+	)...)
+}
+
+func anthropicAt(url string) *anthropic.Client {
+	client := newAnthropic(option.WithoutEnvironmentDefaults(), option.WithBaseURL(url), option.WithAPIKey("test"))
+	return &client
+}
+
+func prompt() anthropic.MessageNewParams {
+	return anthropic.MessageNewParams{
+		Model:     "test",
+		MaxTokens: 16,
+		Messages:  []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock("hello"))},
+	}
+}
+
+func sendPrompt(ctx context.Context, client *anthropic.Client) error {
+	_, err := client.Messages.New(ctx, prompt())
+	return err
+}
+
+const message = `{"type":"message","role":"assistant","content":[{"type":"text","text":"hi"}]}`
+
+func overloaded() http.HandlerFunc {
+	return reply(529, `{"type":"error","error":{"type":"overloaded_error","message":"Overloaded"}}`, "X-Should-Retry", "true")
+}
+
+// The SDK alone would give up after the third.
+func TestAnthropicOutlastsAnOverload(t *testing.T) {
+	t.Parallel()
+	server := serve(t, overloaded(), overloaded(), overloaded(), reply(http.StatusOK, message))
+	require.NoError(t, sendPrompt(t.Context(), anthropicAt(server.url)))
+	server.assertRepeated(t, 4, "hello")
+}
+
+func TestAnthropicJobLosesNothingToShedding(t *testing.T) {
+	t.Parallel()
+	const workers, each = 4, 10
+	replies := make([]http.HandlerFunc, workers*each+5)
+	for i := range replies {
+		replies[i] = reply(http.StatusOK, message)
+		if i%8 == 5 {
+			replies[i] = overloaded()
+		}
+	}
+	server := serve(t, replies...)
+	client := anthropicAt(server.url)
+	var wg sync.WaitGroup
+	for range workers {
+		wg.Go(func() {
+			for range each {
+				assert.NoError(t, sendPrompt(t.Context(), client))
+			}
+		})
+	}
+	wg.Wait()
+	assert.Equal(t, len(replies), server.count())
+}
+
+func TestAnthropicStreamIsNotHeldBack(t *testing.T) {
+	t.Parallel()
+	event := func(kind string) string { return "event: " + kind + "\ndata: {\"type\":\"" + kind + "\"}\n\n" }
+	begun := make(chan struct{})
+	server := serve(t, overloaded(), func(w http.ResponseWriter, req *http.Request) {
+		reply(http.StatusOK, event("message_start"), "Content-Type", "text/event-stream")(w, req)
+		assert.NoError(t, http.NewResponseController(w).Flush())
+		<-begun
+		_, _ = io.WriteString(w, event("message_stop"))
+	})
+
+	stream := anthropicAt(server.url).Messages.NewStreaming(t.Context(), prompt())
+	require.True(t, stream.Next(), "%v", stream.Err())
+	close(begun)
+	require.True(t, stream.Next(), "%v", stream.Err())
+	assert.Equal(t, "message_stop", stream.Current().Type)
+	assert.NoError(t, stream.Close())
+}
+
+func TestAnthropicMessageIsPaidForTwiceOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	failure := reply(http.StatusInternalServerError, `{"type":"error","error":{"type":"api_error"}}`, "X-Should-Retry", "true")
+	server := serve(t, failure, failure, reply(http.StatusOK, message))
+	client := anthropicAt(server.url)
+
+	require.ErrorAs(t, sendPrompt(t.Context(), client), new(*anthropic.Error))
+	assert.Equal(t, 1, server.count())
+	require.NoError(t, sendPrompt(polite.WithSafeRetry(t.Context()), client))
+	assert.Equal(t, 3, server.count())
+}
+
+func TestAnthropicUploadIsReplayedWhole(t *testing.T) {
+	t.Parallel()
+	content := strings.Repeat("line\n", 300_000)
+	server := serve(t, overloaded(), reply(http.StatusOK, `{"id":"file_1"}`))
+	_, err := anthropicAt(server.url).Files.Upload(t.Context(), anthropic.FileUploadParams{File: strings.NewReader(content)})
+	require.NoError(t, err)
+	server.assertRepeated(t, 2, content)
+}

@@ -137,14 +137,14 @@ func TestBadInput(t *testing.T) {
 }
 
 // callEveryTenant has two processes each call once for tenants that have one call an hour.
-func callEveryTenant(t *testing.T, addr string, tenants int) {
+func callEveryTenant(t *testing.T, addr string, tenants int, timeout time.Duration) {
 	api := politetest.New(politetest.Config{})
 	for range 2 {
-		client := redis.NewClient(&redis.Options{Addr: addr, PoolSize: 20})
+		client := redis.NewClient(&redis.Options{Addr: addr, PoolSize: 2})
 		t.Cleanup(func() { assert.NoError(t, client.Close()) })
 		store, err := politeredis.New(client, politeredis.Config{})
 		require.NoError(t, err)
-		transport, err := polite.New(polite.Config{Base: api, Store: store, Default: polite.Policy{
+		transport, err := polite.New(polite.Config{Base: api, Store: store, StoreTimeout: timeout, Default: polite.Policy{
 			Partition: polite.PartitionByHeader("Authorization"),
 			Rates:     []polite.Rate{{N: 1, Per: time.Hour, Window: polite.SlidingWindow}},
 		}})
@@ -169,5 +169,6 @@ func callEveryTenant(t *testing.T, addr string, tenants int) {
 }
 
 func TestBurstOfTenantsKeepsTheLimit(t *testing.T) {
-	callEveryTenant(t, fleettest.StartRedis(t).Away(20*time.Millisecond), 500)
+	// A busy machine is no outage. At a round trip for each, the pool would take 5 s.
+	callEveryTenant(t, fleettest.StartRedis(t).Away(20*time.Millisecond), 500, 2*time.Second)
 }

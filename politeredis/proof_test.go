@@ -222,5 +222,5 @@ func TestProofSlowRouteUnderABusyHost(t *testing.T) {
 }
 
 func TestProofTenThousandTenants(t *testing.T) {
-	callEveryTenant(t, fleettest.StartRedis(t).Addr, 10_000)
+	callEveryTenant(t, fleettest.StartRedis(t).Addr, 10_000, 0)
 }

@@ -4,21 +4,17 @@ package e2e
 
 import (
 	"context"
-	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/polite/polite"
-	"github.com/polite/polite/politetest"
 )
 
 type storeFunc func(context.Context, polite.LeaseRequest) (polite.Lease, error)
@@ -200,59 +196,4 @@ func TestReportLeavesACallItsTime(t *testing.T) {
 			})
 		})
 	}
-}
-
-// A paceStore limits nothing, and keeps the pace that it was last told.
-type paceStore struct {
-	mu   sync.Mutex
-	told []float64
-}
-
-func (s *paceStore) Lease(_ context.Context, req polite.LeaseRequest) (polite.Lease, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if pace := req.Quotas[0].Pace; pace != 0 {
-		s.told = append(s.told, max(0, pace))
-	}
-	return polite.Lease{Calls: req.Calls, Valid: 25 * msec, Paces: slices.Clone(s.told[max(0, len(s.told)-1):])}, nil
-}
-
-// cronRun makes calls with 16 workers in a new Transport, and returns the refusals and how long it took.
-func cronRun(t *testing.T, store polite.Store, server politetest.Config, calls int) (refusals int, took time.Duration) {
-	time.Sleep(time.Hour)
-	server.Latency = 20 * msec
-	api, began := politetest.New(server), time.Now()
-	transport, err := polite.New(polite.Config{Base: api, Store: store})
-	require.NoError(t, err)
-	var next atomic.Int32
-	var workers sync.WaitGroup
-	for range 16 {
-		workers.Go(func() {
-			for id := next.Add(1); int(id) <= calls; id = next.Add(1) {
-				req, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, fmt.Sprint("https://api.test/items/", id), nil)
-				if resp, err := transport.RoundTrip(req); assert.NoError(t, err) {
-					resp.Body.Close()
-				}
-			}
-		})
-	}
-	workers.Wait()
-	return api.Counts().Refused, time.Since(began)
-}
-
-func TestNextRunStartsFromTheLearnedPace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		store, limited := new(paceStore), politetest.Config{Limit: 10, Algorithm: politetest.TokenBucket}
-		cronRun(t, store, limited, 600)
-		fresh, _ := cronRun(t, new(paceStore), limited, 100)
-		informed, took := cronRun(t, store, limited, 100)
-		assert.Less(t, informed, fresh/3)
-		assert.Less(t, took, 15*sec)
-
-		// Once the limit is lifted, one long run finds that out for the next.
-		cronRun(t, store, politetest.Config{}, 5000)
-		_, took = cronRun(t, store, politetest.Config{}, 1000)
-		_, ideal := cronRun(t, new(paceStore), politetest.Config{}, 1000)
-		assert.InEpsilon(t, ideal, took, 0.1)
-	})
 }

@@ -50,9 +50,8 @@ type Account struct {
 	reporting bool         // a report of settled is on its way
 	stamp     int64
 	members   int
-
-	pace      float64 // the learned pace that the store knows of
-	paceHeard bool    // the store has given one
+	pace      float64 // the learned one that the store knows of
+	known     bool    // the store has answered for it
 }
 
 // NewAccount returns the account of a quota with these configured rates.

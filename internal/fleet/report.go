@@ -122,15 +122,15 @@ func (h *Host) Apply(x *Exchange, r Reply, err error, now time.Time) Effects {
 	e.Paces = make([]float64, len(x.accounts))
 	for i, a := range x.accounts {
 		h.probeDelay = 0
-		a.stamp, a.failed = r.Stamp, false
+		// Only a newcomer starts from the fleet's pace. The others have their own experience.
+		if i < len(r.Paces) && !a.known {
+			e.Paces[i] = r.Paces[i]
+		}
+		a.stamp, a.known, a.failed = r.Stamp, true, false
 		// Just after an outage, the store has yet to hear from the others.
 		if i < len(r.Members) && (!h.divided || r.Members[i] > a.members) {
 			a.members = max(1, r.Members[i])
 			h.members = a.members
-		}
-		// Only once, or a pace that has lapsed here would come straight back.
-		if i < len(r.Paces) && r.Paces[i] > 0 && !a.paceHeard {
-			e.Paces[i], a.paceHeard = r.Paces[i], true
 		}
 	}
 	for _, hold := range r.Holds {

@@ -48,7 +48,7 @@ func TestPace(t *testing.T) {
 	r := newRig(t)
 	told := func(pace float64) float64 { return r.tell(Report{Pace: pace}).Request.Quotas[0].Pace }
 	heard := func(pace float64) float64 { return r.answer(r.tell(Report{}), Reply{Paces: []float64{pace}}).Paces[0] }
-	assert.Equal(t, []float64{0, 10, 0}, []float64{heard(0), heard(10), heard(20)}, "it is started from once")
+	assert.Equal(t, []float64{10, 0}, []float64{heard(10), heard(20)}, "only a newcomer starts from it")
 	r.account.StartedAt(10)
 	assert.Equal(t, []float64{0, 0, 11, dropped, 0}, []float64{told(10), told(10.2), told(11), told(0), told(0)})
 }

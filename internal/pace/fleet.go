@@ -61,4 +61,5 @@ func (p *Pacer) StartAt(pace float64, now time.Time) {
 	in := p.infer()
 	in.search.set(pace, pace, headroom, minRegain)
 	in.search.next, in.retested = now, now
+	in.borrowed = borrowed{since: now, refusals: p.history.Refused}
 }

@@ -26,6 +26,8 @@ type inference struct {
 	slots  slots
 	noise  tolerance
 
+	borrowed borrowed
+
 	retested time.Time // when the latest retest began
 	eased    time.Time // when a route that gave a bare 503 was last served again
 }
@@ -55,7 +57,7 @@ func (in *inference) next(w *Wait, p *Pacer, now time.Time) {
 		if at, ok := in.retestDue(&p.traffic, now); ok {
 			due = limit.Sooner(due, at)
 		}
-		w.pace(due, Learned)
+		in.addPace(w, p, due)
 	case h.streak == 1:
 		// Later probes wait for the hold alone, lest other clients starve a slow one.
 		w.pace(p.sent.Add(min(in.search.probeGap(), p.longestGuess(now))), Learned)
@@ -63,6 +65,7 @@ func (in *inference) next(w *Wait, p *Pacer, now time.Time) {
 }
 
 func (in *inference) sent(p *Pacer, c Call, slot time.Time) {
+	in.reviewBorrowed(p, c)
 	s, now := &in.search, c.Sent
 	at, due := in.retestDue(&p.traffic, now)
 	switch {

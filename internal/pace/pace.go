@@ -39,6 +39,8 @@ type Call struct {
 	Cost   limit.Cost
 	Queued bool // it had to wait
 
+	Waiting int32 // calls that it leaves in the queue
+
 	Reserve float64 // as Demand.Reserve
 
 	Route uint64 // a hash of the method and the path without its ids

@@ -27,7 +27,7 @@ type Permit struct {
 func (h *host) grant(r *Request, p *path, due, now time.Time, queued bool, permit *Permit) {
 	h.seq++
 	*permit = Permit{
-		call: pace.Call{Seq: h.seq, Sent: now, Cost: r.Cost, Queued: queued, Route: r.shape, ID: r.id, Reserve: h.limits.demandOf(r).Reserve},
+		call: pace.Call{Seq: h.seq, Sent: now, Cost: r.Cost, Queued: queued, Waiting: p.home().waiting, Route: r.shape, ID: r.id, Reserve: h.limits.demandOf(r).Reserve},
 		host: h, path: *p, settings: h.settings, open: true,
 	}
 	slot := h.takeSlot(due, now)

@@ -56,7 +56,7 @@ func (j wireJob) plan() []wireWrite {
 		switch {
 		case w.fate == wireEarly || w.fate == wireCutUpload:
 			w.size = 1 + random.IntN(1<<20+1<<17) // at times too long to be copied
-		case !j.lossless && random.IntN(10) == 0, w.fate == wireCutRunning && id%2 == 0:
+		case random.IntN(10) == 0, w.fate == wireCutRunning && id%2 == 0:
 			w.size, w.stream = 0, false // what net/http is readiest to resend by itself
 		}
 	}

@@ -1,6 +1,7 @@
 // Package replay lets HTTP bodies be read more than once, in bounded memory
 // and time: a request's for another attempt, and the start of a response's
-// for a look before the caller gets it.
+// for a look before the caller gets it. It also traces a write, to tell whether
+// it may be sent again and to keep net/http from resending one that may not.
 package replay
 
 import (

@@ -42,6 +42,7 @@ type Config struct {
 	// failed; requests that queue behind others do not time out. It must cover
 	// opening a connection. Zero means 250 ms, which few calls will notice, or
 	// for a distant Store eight of its quickest round trips, up to a second.
+	// For package politefile's it means 5 seconds.
 	StoreTimeout time.Duration
 
 	// FleetSize is the number of processes to assume while the Store has never

@@ -17,6 +17,7 @@ import (
 	"github.com/polite/polite/internal/fleet"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/match"
+	"github.com/polite/polite/internal/ondisk"
 	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/ratetext"
 	"github.com/polite/polite/internal/sched"
@@ -33,6 +34,10 @@ const (
 	defaultKeyHeader   = "Idempotency-Key"
 
 	defaultStoreTimeout = 250 * time.Millisecond
+
+	// A file that is slow to answer is nearly always on a busy machine, and a short
+	// run that gave up on it would never report what it sent.
+	defaultFileTimeout = 5 * time.Second
 )
 
 const noCap = math.MaxInt
@@ -103,10 +108,14 @@ func fleetSettings(cfg Config) (fleet.Settings, error) {
 	case cfg.FleetSize < 0:
 		return fleet.Settings{}, errors.New("polite: FleetSize: must not be negative")
 	}
+	timeout := defaultStoreTimeout
+	if _, ok := cfg.Store.(ondisk.Store); ok {
+		timeout = defaultFileTimeout
+	}
 	return fleet.Settings{
 		Store:      askerOf(cfg.Store),
 		Member:     rand.Text(),
-		Timeout:    cmp.Or(cfg.StoreTimeout, defaultStoreTimeout),
+		Timeout:    cmp.Or(cfg.StoreTimeout, timeout),
 		Stretch:    cfg.StoreTimeout == 0,
 		Size:       max(1, cfg.FleetSize),
 		FailClosed: cfg.FailClosed,

@@ -33,9 +33,7 @@ func Example() {
 			Default: polite.Policy{Rates: []polite.Rate{{N: 2, Per: 24 * time.Hour, Window: polite.SlidingWindow}}},
 			Store:   store,
 
-			// Send nothing that the file has not counted, however slow the disk.
-			FailClosed:   true,
-			StoreTimeout: 10 * time.Second,
+			FailClosed: true, // send nothing that the file has not counted
 		})
 		if err != nil {
 			return err

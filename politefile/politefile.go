@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/polite/polite"
+	"github.com/polite/polite/internal/ondisk"
 )
 
 // checkTimeout is how long New waits for the lock in order to check the file.
@@ -29,6 +30,8 @@ const checkTimeout = time.Second
 // A Store is a [polite.Store] in a file. It is safe for concurrent use, may serve
 // several Transports, and has nothing to close: the file is open only during a lease.
 type Store struct {
+	onDisk
+
 	path string
 	now  func() time.Time
 	sync func(*os.File) error
@@ -37,6 +40,9 @@ type Store struct {
 	queue   list.List // of *job
 	serving bool      // a goroutine is working through the queue
 }
+
+// onDisk has a Transport wait longer for the Store by default.
+type onDisk = ondisk.Mark
 
 var _ polite.Store = (*Store)(nil)
 

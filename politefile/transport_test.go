@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/polite/polite"
+	"github.com/polite/polite/internal/storetest"
 	"github.com/polite/polite/politetest"
 )
 
@@ -73,6 +74,28 @@ func TestBurstOfTenantsIsNoOutage(t *testing.T) {
 		}
 		assert.Equal(t, tenants, api.Counts().Admitted)
 		assert.Zero(t, outages.Load())
+	})
+}
+
+func TestSlowDiskIsNoOutage(t *testing.T) {
+	path := tempPath(t)
+	synctest.Test(t, func(t *testing.T) {
+		api := politetest.New(politetest.Config{})
+		for range 3 {
+			store, err := New(path)
+			require.NoError(t, err)
+			store.sync = func(*os.File) error {
+				time.Sleep(2 * sec)
+				return nil
+			}
+			transport, err := polite.New(polite.Config{
+				Base: api, Store: store, Default: polite.Policy{Rates: []polite.Rate{storetest.Fixed(2, day)}},
+			})
+			require.NoError(t, err)
+			_ = get(polite.WithoutWait(t.Context()), transport, "")
+			time.Sleep(time.Minute)
+		}
+		assert.Equal(t, 2, api.Counts().Admitted)
 	})
 }
 

@@ -68,11 +68,7 @@ func (o orders) carryOut() error {
 	if err != nil {
 		return err
 	}
-	client, err := polite.Wrap(&http.Client{Timeout: time.Minute}, polite.Config{
-		Default:      polite.Policy{Rates: o.Rates},
-		Store:        store,
-		StoreTimeout: 30 * time.Second, // a busy machine is no outage
-	})
+	client, err := polite.Wrap(&http.Client{Timeout: time.Minute}, polite.Config{Default: polite.Policy{Rates: o.Rates}, Store: store})
 	if err != nil {
 		return err
 	}

@@ -31,9 +31,8 @@ func run(url string) error {
 		return err
 	}
 	client, err := polite.Wrap(&http.Client{Timeout: 20 * time.Second}, polite.Config{
-		Default:      polite.Policy{Rates: []polite.Rate{polite.PerHour(1)}},
-		Store:        store,
-		StoreTimeout: 10 * time.Second, // a busy machine is not an outage
+		Default: polite.Policy{Rates: []polite.Rate{polite.PerHour(1)}},
+		Store:   store,
 	})
 	if err != nil {
 		return err

@@ -39,7 +39,7 @@ func TestWriteGetsOneKeyForAllItsAttempts(t *testing.T) {
 		underPolicy(t, polite.Policy{KeyHeader: header}, func(r *rig) {
 			r.on("a", says(429))
 			r.send(r.ctx, "POST a", "order")
-			r.send(r.ctx, "PATCH a", "order")
+			r.send(r.ctx, "PATCH a", "change")
 			keys := r.keysSent(cmp.Or(header, "Idempotency-Key"))
 			assert.Regexp(r, `^[0-9a-f-]{36}$`, keys[0])
 			assert.Equal(r, keys[0], keys[1])

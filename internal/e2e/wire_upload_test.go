@@ -66,7 +66,7 @@ func TestFileIsNotRewoundWhileItIsRead(t *testing.T) {
 			t.Parallel()
 			file, err := os.Open(name)
 			require.NoError(t, err)
-			defer file.Close()
+			defer func() { assert.NoError(t, file.Close()) }()
 			body := &remoteFile{ReadSeeker: file, stalled: make(chan struct{})}
 
 			var arrived atomic.Int32
@@ -79,7 +79,7 @@ func TestFileIsNotRewoundWhileItIsRead(t *testing.T) {
 				if !assert.NoError(t, err) {
 					return
 				}
-				defer conn.Close()
+				defer func() { assert.NoError(t, conn.Close()) }()
 				<-body.stalled
 				_, _ = io.WriteString(conn, "HTTP/1.1 "+status+"\r\nContent-Length: 0\r\n\r\n")
 				_, _ = io.Copy(io.Discard, conn)

@@ -97,7 +97,7 @@ func (r *reopener) recall(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, recallWait)
 	defer cancel()
 	for _, g := range guards {
-		go g.Close() // some bodies make Close wait for a stalled Read
+		go func() { _ = g.Close() }() // some bodies make Close wait for a stalled Read
 	}
 	for _, g := range guards {
 		select {
@@ -180,7 +180,7 @@ func (g *guard) Read(p []byte) (n int, err error) {
 	g.owner.mu.Unlock()
 
 	n, err = g.body.Read(p)
-	g.leave(err == io.EOF) //nolint:errorlint // only a bare EOF is a clean end
+	g.leave(err == io.EOF)
 	return n, err
 }
 

@@ -201,7 +201,7 @@ func TestPipeIsCopiedThoughItIsAFile(t *testing.T) {
 	require.NoError(t, err)
 	_, err = w.WriteString("abc")
 	require.NoError(t, err)
-	w.Close()
+	require.NoError(t, w.Close())
 	b := Of(&http.Request{Body: r})
 	defer b.Close()
 	next(t, &b).Close()

@@ -67,7 +67,7 @@ type pass struct {
 func (p *pass) Read(b []byte) (int, error) {
 	s := p.of
 	n, err := s.body.Read(b)
-	ended := err == io.EOF //nolint:errorlint // only a bare EOF is a clean end
+	ended := err == io.EOF
 
 	known := int(max(0, min(int64(n), s.seen.n-p.read.n)))
 	p.read.add(b[:known])

@@ -118,7 +118,7 @@ func (t *Trace) wroteKey(name string) {
 	if t.stop != nil && t.pending != nil && t.method == "" && InvitesResend(name) {
 		t.stopped = true
 		t.stop(errResend)
-		t.conn.Close()
+		_ = t.conn.Close() // the attempt fails either way
 		return
 	}
 	t.sent()

@@ -55,12 +55,19 @@ func (t *triple) read(line *timeline, r *Reading) bool {
 	return true
 }
 
-func (f *tripleField) number() (int64, bool) {
-	if len(f.lines) != 1 || len(f.lines[0]) == 0 || len(f.lines[0]) > maxValue {
+// number returns the field's value, if that is digits alone and sure to fit.
+func (f *tripleField) number() (n int64, ok bool) {
+	const maxDigits = 18
+	if len(f.lines) != 1 || len(f.lines[0]) == 0 || len(f.lines[0]) > maxDigits {
 		return 0, false
 	}
-	n, rest := digits(f.lines[0])
-	return n, rest == ""
+	for _, c := range []byte(f.lines[0]) {
+		if c-'0' > 9 {
+			return 0, false
+		}
+		n = n*10 + int64(c-'0')
+	}
+	return n, true
 }
 
 // addTo hands the headers over to the general reader.

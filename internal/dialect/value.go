@@ -9,19 +9,17 @@ import (
 // digits reads the digits that s begins with. If there are none, or too many
 // for an int64, rest is all of s.
 func digits(s string) (n int64, rest string) {
-	const alwaysFit = 18 // digits
-	i := 0
-	for head := s[:min(len(s), alwaysFit)]; i < len(head) && head[i]-'0' <= 9; i++ {
-		n = n*10 + int64(head[i]-'0')
-	}
-	for ; i < len(s) && s[i]-'0' <= 9; i++ {
+	for i := range len(s) {
 		d := int64(s[i] - '0')
+		if d > 9 {
+			return n, s[i:]
+		}
 		if n > (math.MaxInt64-d)/10 {
 			return 0, s
 		}
 		n = n*10 + d
 	}
-	return n, s[i:]
+	return n, ""
 }
 
 // parseDecimal reads digits with an optional fraction, returned in billionths.

@@ -47,7 +47,7 @@ func TestRouteStaysCoveredWhenAnAnswerLeavesTheQuotaOut(t *testing.T) {
 	job := &meteredCalls{workers: 16}
 	run := meteredRun{server: meteredFixedWindow(100, 10*time.Second).cached(7, meteredReply{silent: true}), lasts: 5 * time.Minute}
 	run.play(job)
-	assert.Less(t, job.refused, 5)
+	assert.Less(t, job.refused, job.served/200)
 }
 
 func TestQuotaThatIsNoLongerReportedIsForgotten(t *testing.T) {

@@ -154,6 +154,9 @@ func (m *meter) next(w *Wait, f *flight, now time.Time, ch charge, spread float6
 	case short && !m.othersLeaveEnough(f, ch):
 		m.nextInWindow(w, f, ch)
 	}
+	if ch.reserve > 0 && spread == 0 {
+		return // the reserve leaves the room that the default spread would
+	}
 	// By the credit as of leftAt, so that a wait does not depend on when it is asked for.
 	if pace := m.easedPace(f, m.spare(f, m.leftAt, ch), spread); pace > 0 {
 		w.ease(m.lastSent.Add(limit.Seconds(ch.cost/pace)), Quota)
@@ -251,7 +254,7 @@ func (m *meter) sent(f *flight, c *Call, ch charge) {
 	case m.refill.known:
 		m.refill.waited = m.spare(f, c.Sent, ch) < ch.cost+1+m.margin(f)
 		m.sharing.throttled = m.sharing.active(f) && m.timedBySharedPace(f, c, ch)
-	default:
+	case !c.Sent.Before(m.reset) || !m.isAmple(f, ch, 0):
 		m.sentInWindow(f, c, ch)
 	}
 	m.logCall(c.Sent, ch.cost)
@@ -261,9 +264,6 @@ func (m *meter) sent(f *flight, c *Call, ch charge) {
 func (m *meter) sentInWindow(f *flight, c *Call, ch charge) {
 	short := m.spare(f, c.Sent, ch) < ch.cost
 	afterReset := !c.Sent.Before(m.reset)
-	if !short && !afterReset {
-		return
-	}
 	early := short && !afterReset && !m.retryAfter
 	expired := (early || short && m.expiry.proven()) && !c.Sent.Before(m.expiryDue(f, ch))
 	if expired {

@@ -133,3 +133,50 @@ func TestClonedMetersShareNothing(t *testing.T) {
 	}
 	assert.Equal(t, play().meters, original.meters)
 }
+
+func TestClientsOfOneQuotaDoNotStormIt(t *testing.T) {
+	for _, tt := range []struct {
+		algorithm string
+		n         int64
+		window    time.Duration
+		work      time.Duration
+		clients   int
+	}{
+		{"bucket", 89, time.Minute, 2 * time.Second, 10},
+		{"counter", 23, 30 * time.Second, 2 * time.Second, 3},
+		{"log", 41, 30 * time.Second, 0, 8},
+		{"fixed", 73, time.Second, 0, 10},
+	} {
+		var clients []*meteredCalls
+		for i := range tt.clients {
+			clients = append(clients, &meteredCalls{client: i, workers: 8})
+		}
+		server := meteredAlgorithms()[tt.algorithm](tt.n, tt.window).stating(tt.window)
+		run := meteredRun{server: server, lasts: 100 * tt.window, work: tt.work}
+		run.play(clients...)
+		assert.Less(t, run.refusals(), 0.15, tt.algorithm)
+		assert.Greater(t, run.speed(tt.n, tt.window), 0.8, tt.algorithm)
+	}
+}
+
+func TestCounterIsFoundThoughAnswersTakeHalfItsWindow(t *testing.T) {
+	run := meteredRun{server: meteredSlidingCounter(36, 2*time.Second).stating(2 * time.Second), lasts: 5 * time.Minute, work: time.Second}
+	run.play(&meteredCalls{workers: 64})
+	assert.Greater(t, run.speed(36, 2*time.Second), 0.75)
+}
+
+func TestResetIsKeptAtItsEarliestInAWindow(t *testing.T) {
+	run := meteredRun{server: meteredFixedWindow(500, time.Minute), lasts: 30 * time.Second, work: 2 * time.Second}
+	run.play(&meteredCalls{workers: 8})
+	end := meteredStart().Truncate(time.Minute).Add(time.Minute)
+	assert.WithinRange(t, run.pacers[0].meters.all[0].reset, end, end.Add(1500*time.Millisecond))
+}
+
+func TestLargeQuotaIsLearnedAfterItsAmpleStart(t *testing.T) {
+	for name, algorithm := range meteredAlgorithms() {
+		run := meteredRun{server: algorithm(2000, 10*time.Second), lasts: 2 * time.Minute}
+		run.play(&meteredCalls{workers: 32})
+		assert.Greater(t, run.speed(2000, 10*time.Second), 0.95, name)
+		assert.Less(t, run.refusals(), 0.002, name)
+	}
+}

@@ -22,6 +22,9 @@ const (
 	// nearlyFullShare of a fixed window is seen left in it, however slow the answers.
 	nearlyFullShare = 0.75
 
+	// ampleCalls is more calls than it takes to learn how a quota behaves.
+	ampleCalls = 1000
+
 	// maxAbsences is how many answers in a row may leave a quota out before it
 	// is forgotten.
 	maxAbsences = 100
@@ -66,6 +69,10 @@ func (m *meter) read(f *flight, c *Call, now time.Time, a *Answer, report *diale
 	ch := m.charge(c.Cost, c.Reserve)
 	empty := float64(report.Remaining) < ch.cost
 	r := reading{report.Remaining, c.Sent, now, f.last, report.Reset, report.Grain, report.Window, empty && a.Verdict == Refused}
+	if a.Verdict == Admitted && m.staysAmple(f, &r, ch) {
+		m.readAmple(c, &r, ch)
+		return false
+	}
 	m.tally(c, a, &r, ch)
 
 	first := m.current.sent.IsZero()
@@ -89,6 +96,9 @@ func (m *meter) read(f *flight, c *Call, now time.Time, a *Answer, report *diale
 		m.readFirst(f, c, &r, report.Refills)
 	case unenforced, m.suspect:
 		m.refill.restartBaseline()
+	case r.refused && m.retriesBeforeReset(&r, a.Wait):
+		m.learnedSeq = f.last
+		m.startRefill(m.nominalRate())
 	case r.refused && c.Seq > m.learnedSeq:
 		m.learnedSeq, m.wholeness = f.last, min(m.wholeness, 0)
 		if !early {
@@ -115,6 +125,22 @@ func (m *meter) read(f *flight, c *Call, now time.Time, a *Answer, report *diale
 	m.obeyRetryAfter(now, a)
 	understood := first || m.seenAdmitted && (m.isWindow() || m.refill.known)
 	return r.refused && understood && !unenforced
+}
+
+// staysAmple reports whether r counts down a large window that is nearly full.
+// There is time to learn how that behaves, so the usual answer is spared the work.
+func (m *meter) staysAmple(f *flight, r *reading, ch charge) bool {
+	plenty := float64(r.remaining) >= max(nearlyFullShare*m.size(), ampleCalls*ch.cost)
+	return plenty && r.remaining < m.current.remaining && m.scoutSent.IsZero() && !m.refill.known && !m.sharing.active(f)
+}
+
+// readAmple is read for a quota that stays ample. The reset stays as it was: the
+// first call after it is read in full.
+func (m *meter) readAmple(c *Call, r *reading, ch charge) {
+	m.admitted += int64(ch.cost)
+	m.current, m.left, m.leftAt, m.nearlyFull = *r, float64(r.remaining), r.heard, r.heard
+	m.absences, m.unshared = 0, true
+	m.coverage.learn(c.Route, true)
 }
 
 // changeLimit forgets how the quota behaves, which may have been true of another.
@@ -161,8 +187,12 @@ func (m *meter) learnFromRefusal(f *flight, r *reading, ch charge, scout bool) {
 		m.refusedInRefill(f)
 	case m.refillCheck.running:
 		m.refillCheck.fail()
+	case m.sharing.active(f) && m.slides(r):
+		// Every client would wake for each call that expires. An even pace avoids that.
+		m.startRefill(m.nominalRate())
 	case !scout:
 		m.sharing.confirm()
+		m.sharing.all /= rateCut // our share was less than it seemed
 	case r.reset.After(m.current.reset.Add(r.grain / 2)):
 		// A new window with nothing in it yet, as a sliding counter's begins.
 		m.planRefillCheck(r, ch, false)
@@ -184,12 +214,20 @@ func (m *meter) supersedes(f *flight, r *reading) bool {
 	return m.levelAtArrival(f, r) <= m.level(f, r.heard) && m.current.sent.Sub(r.sent) < overtaking
 }
 
+// inSameWindow reports whether r counts down the current window, with a reset
+// that is later only by as much as it can be wrong.
+func (m *meter) inSameWindow(r *reading) bool {
+	countsDown := m.isWindow() && !m.retryAfter && r.remaining < m.current.remaining
+	return countsDown && r.reset.After(m.reset) && m.reset.After(r.heard) && r.earliestReset().Before(m.reset)
+}
+
 // believe makes r the current reading.
 func (m *meter) believe(f *flight, r *reading, ch charge, fresh bool) {
-	now := r.heard
+	now, sameWindow := r.heard, m.inSameWindow(r)
 	m.current, m.left, m.leftAt, m.retryAfter = *r, m.levelAtArrival(f, r), now, false
 
 	switch {
+	case sameWindow: // rounding and slow answers only ever make a reset later
 	case r.reset.After(now):
 		m.reset = r.reset.Add(m.resetLag)
 	case !r.reset.IsZero():

@@ -88,6 +88,11 @@ func (m *meter) measureRefill(f *flight, r *reading, ch charge, scout bool) {
 		rf.strikes = max(0, rf.strikes-m.spent()/max(1, ch.cost)/strikeWorth)
 		rf.update(f, got, ch.cost, full)
 		m.capRate(r)
+		if !rf.bucket && m.sharing.active(f) && m.nearlyFull.Equal(r.heard) {
+			// A counter in demand is never that full: it is a window after all.
+			*rf = refill{}
+			m.refillCheck.fail()
+		}
 		return
 	}
 
@@ -112,10 +117,27 @@ func (m *meter) measureRefill(f *flight, r *reading, ch charge, scout bool) {
 		rf.rate = max(ch.cost/span.Seconds(), got.rateSince(was.supply(), span))
 		m.startRefill(min(rf.rate, m.capacity(r)))
 	case m.isNoWindow(f, r):
-		m.startRefill(m.size() / m.longest.Seconds())
+		m.startRefill(m.nominalRate())
 	case scout && rose:
 		m.planRefillCheck(r, ch, whole)
 	}
+}
+
+// retriesBeforeReset reports whether a refusal asks for a wait that ends well
+// before the reset, which a window's would not.
+func (m *meter) retriesBeforeReset(r *reading, wait time.Duration) bool {
+	return !m.refill.known && m.limit > 0 && wait > 0 && r.heard.Add(2*wait).Before(r.earliestReset())
+}
+
+// slides reports whether the refusal r, of a call sent after the reset, names
+// another that is too soon after it to end a new window.
+func (m *meter) slides(r *reading) bool {
+	const minGrains = 4 // in a shorter window, rounding moves a reset as much
+	if m.limit == 0 || m.longest < minGrains*r.grain || r.reset.IsZero() || m.current.reset.After(r.sent) {
+		return false
+	}
+	moved := r.earliestReset().After(m.previous.reset.Add(-r.grain))
+	return moved && r.reset.Sub(m.current.reset) < m.longest/2
 }
 
 // isNoWindow reports whether the quota has neither come back whole, as a fixed
@@ -159,8 +181,11 @@ func (m *meter) capacity(r *reading) float64 {
 	case m.refill.bucket:
 		return max(m.refill.rate, m.statedRate(r))
 	}
-	return m.size() / m.longest.Seconds()
+	return m.nominalRate()
 }
+
+// nominalRate returns a whole quota in every window, in units a second.
+func (m *meter) nominalRate() float64 { return m.size() / m.longest.Seconds() }
 
 func (rf *refill) restartBaseline() { rf.baseline = supply{} }
 

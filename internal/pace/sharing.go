@@ -16,6 +16,9 @@ const (
 	// shareDecay weighs the older readings in the measure of our share.
 	shareDecay = 0.9
 
+	// shareGain is how much more of a refill than our share the pace may claim.
+	shareGain = 0.1
+
 	// shareCaution is the part of our share that is spent on one reading, since
 	// the others' calls in flight are not in it.
 	shareCaution = 0.5
@@ -141,6 +144,9 @@ func (m *meter) steer(f *flight, r *reading, ch charge) {
 	excess := max(0, float64(r.remaining)-ch.reserve)/m.targetLevel(ch) - 1
 	if excess < 0 || s.throttled {
 		s.pace *= math.Exp(levelGain * min(excess, 1))
+	}
+	if m.limit > 0 && m.longest > 0 {
+		s.pace = min(s.pace, max(m.capacity(r), m.nominalRate())*(s.share(f)+shareGain))
 	}
 	s.pace = max(s.pace, ch.cost/maxGuess.Seconds()/bucketCalls)
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -71,6 +72,8 @@ func TestPeers(t *testing.T) {
 			})
 		}
 		report.Publish(t, *update, "jobs", board.String())
+		report.Headline(t, *update, "jobs", fmt.Sprintf("%d of %d, and the best of the others in %d",
+			board.met[0], len(board.rows), slices.Max(board.met[1:])))
 		summarize("Bulk jobs", "bulk-jobs", board.rows)
 	})
 

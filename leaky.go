@@ -42,7 +42,7 @@ func (c *call) resolve() error {
 func (c *call) model() string {
 	// Clients often put it after the prompt, but most bodies are short.
 	const short, longest = 4 << 10, 256 << 10
-	if c.req.GetBody == nil || c.req.Method != http.MethodPost || c.policy.Bodies == BodiesIgnored || !mayBeJSON(c.req) {
+	if c.req.Body == nil || c.req.Method != http.MethodPost || c.policy.Bodies == BodiesIgnored || !mayBeJSON(c.req) {
 		return ""
 	}
 	start, whole := c.body.Start(c.ctx, short)
@@ -56,7 +56,7 @@ func (c *call) model() string {
 
 func mayBeJSON(req *http.Request) bool {
 	contentType := req.Header.Get("Content-Type")
-	return contentType == "" || strings.Contains(strings.ToLower(contentType), "json")
+	return contentType == "" && req.GetBody != nil || strings.Contains(strings.ToLower(contentType), "json")
 }
 
 // awaitPermit returns nil once the call may be sent.

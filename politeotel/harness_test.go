@@ -61,7 +61,11 @@ func (r *rig) start(base http.RoundTripper, policy polite.Policy) *rig {
 
 // do makes a call, with an Authorization header if one is given.
 func (r *rig) do(ctx context.Context, method, url string, authorization ...string) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, method, url, nil)
+	var body io.Reader
+	if method == http.MethodPost {
+		body = strings.NewReader("{}") // or it would get no key
+	}
+	req, err := http.NewRequestWithContext(ctx, method, url, body)
 	if err != nil {
 		return nil, err
 	}

@@ -95,7 +95,7 @@ func spanEventName(kind polite.EventKind) string {
 	return "polite." + strings.ReplaceAll(string(kind), "-", "_")
 }
 
-// public returns id without the hashes that tell tenants and resources apart.
+// public returns id without the hashes that tell tenants, resources and scopes apart.
 // A server may send any bytes, and one that is not UTF-8 fails a whole export.
 func public(id polite.QuotaID) polite.QuotaID {
 	bucket, _, _ := strings.Cut(id.Bucket, "#")

@@ -9,8 +9,8 @@
 //
 // It starts no span and records no http.client metric, so otelhttp can go on
 // either side of the transport without anything being counted twice. Every
-// label has a bounded set of values, and none holds a partition, a URL or an
-// error's text. The metrics are listed in docs/observability.md.
+// label has a bounded set of values, and none holds a partition, a scope, a URL
+// or an error's text. The metrics are listed in docs/observability.md.
 package politeotel
 
 import (
@@ -53,6 +53,7 @@ type Recorder struct {
 
 	waits, attempts                           metric.Float64Histogram
 	refusals, retries, giveUps, storeFailures metric.Int64Counter
+	holds, learned, forgotten                 metric.Int64Counter
 }
 
 // New returns a Recorder with the given settings.
@@ -80,6 +81,10 @@ func New(cfg Config) (*Recorder, error) {
 		retries:       b.counter("polite.retries", "{retry}", "Decisions to make another attempt."),
 		giveUps:       b.counter("polite.give_ups", "{request}", "Calls not sent, or not retried although that might have helped."),
 		storeFailures: b.counter("polite.store.failures", "{failure}", "Times that the shared store went down."),
+
+		holds:     b.counter("polite.holds", "{hold}", "Times that a quota's calls began a long wait."),
+		learned:   b.counter("polite.limits.learned", "{limit}", "Paces and scopes that were inferred."),
+		forgotten: b.counter("polite.limits.forgotten", "{limit}", "Inferred paces and scopes that were dropped."),
 	}
 	if b.err != nil {
 		return nil, b.err
@@ -104,6 +109,12 @@ func (r *Recorder) OnEvent(ctx context.Context, e polite.Event) {
 		r.retries.Add(ctx, 1, r.labels.forMetric(e))
 	case polite.EventGiveUp:
 		r.giveUps.Add(ctx, 1, r.labels.forMetric(e))
+	case polite.EventHold:
+		r.holds.Add(ctx, 1, r.labels.forMetric(e))
+	case polite.EventLearn:
+		r.learned.Add(ctx, 1, r.labels.forMetric(e))
+	case polite.EventForget:
+		r.forgotten.Add(ctx, 1, r.labels.forMetric(e))
 	case polite.EventStoreDown:
 		r.storeFailures.Add(ctx, 1, r.labels.forMetric(e))
 	}

@@ -14,8 +14,8 @@ import (
 
 // Observe reports t's quotas at every collection, from one
 // [polite.Transport.Snapshot]. Quotas that share their labels, as a host's
-// partitions do, are reported together: their calls are added up, and the
-// other figures are those of the worst off.
+// partitions and inferred scopes do, are reported together: their calls are added
+// up, and the other figures are those of the worst off.
 //
 // The meter provider keeps t alive until the registration is unregistered.
 func (r *Recorder) Observe(t *polite.Transport) (metric.Registration, error) {
@@ -71,7 +71,9 @@ func (l *labels) summarize(states []polite.QuotaState) map[polite.QuotaID]*summa
 			summaries[id] = s
 		}
 		s.waiting += int64(q.Waiting)
-		s.inFlight += int64(q.InFlight)
+		if q.Quota.Scope == "" { // a scope's calls are in flight on its host too
+			s.inFlight += int64(q.InFlight)
+		}
 		if q.Pace > 0 && (s.pace == 0 || q.Pace < s.pace) {
 			s.pace, s.reason = q.Pace, q.Reason
 		}

@@ -23,13 +23,14 @@ func TestCallsAddUpOverQuotas(t *testing.T) {
 					TotalRates: []polite.Rate{{N: 100, Per: time.Second, Burst: 100}},
 				})
 				var wg sync.WaitGroup
-				for range 3 {
-					for _, tenant := range []string{"a", "b"} {
-						wg.Go(func() { r.get(apiURL, tenant) })
-						wg.Go(func() { r.get("https://second.test/items", tenant) })
+				for _, url := range []string{apiURL, "https://second.test/items"} {
+					for range 3 {
+						for _, tenant := range []string{"a", "b"} {
+							wg.Go(func() { r.get(url, tenant) })
+						}
 					}
+					synctest.Wait() // the first host to be held keeps its name
 				}
-				synctest.Wait()
 				assert.EqualValues(t, 4, r.scrape("polite_request_active").sum())
 				assert.EqualValues(t, 8, r.scrape("polite_request_waiting").sum())
 				assert.EqualValues(t, 4, r.scrape("polite_request_waiting")[`polite_quota_route="GET /items",`+server])

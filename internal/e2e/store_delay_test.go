@@ -150,7 +150,9 @@ func TestStoreCanBeDownForOneHost(t *testing.T) {
 }
 
 func TestWithoutWaitGivesAStoreLittleTime(t *testing.T) {
-	slow := func(_ context.Context, req polite.LeaseRequest) (polite.Lease, error) { return grantAfter(50*msec, req) }
+	slow := func(_ context.Context, req polite.LeaseRequest) (polite.Lease, error) {
+		return grantAfter(50*msec, req)
+	}
 	t.Run("behind a call in flight", func(t *testing.T) {
 		underStore(t, slow, polite.Policy{MaxInFlight: 1}, func(r *rig) {
 			r.always("*", says(200).after(20*sec))

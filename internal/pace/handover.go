@@ -1,6 +1,14 @@
 package pace
 
-// This file is how one Pacer passes the reported quotas on to another.
+// This file is what it takes to divide a Pacer's calls among several.
+
+import "time"
+
+// Restrains reports whether what p has learned from refusals and faults still
+// limits any call.
+func (p *Pacer) Restrains(now time.Time, o *Options) bool {
+	return p.Probing() || p.inferred.limits() || p.PausedUntil(o).After(now)
+}
 
 // QuotasOnly returns a Pacer that knows what p knows of reported quotas, and
 // nothing of refusals. Like a clone, it has no call in flight.

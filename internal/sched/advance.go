@@ -33,13 +33,17 @@ func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error)
 		h.noteCost(r.Cost)
 		h.tendStore(now)
 	}
-	if h.limits.InferScope {
-		h.tendScopes(r, now)
-		h.chooseTest(r, now)
+	var p path
+	h.addConfigured(r, &p, now)
+	regrouping := h.limits.InferScope && p.mayRegroup()
+	if regrouping {
+		h.tendScopes(r, &p, now)
 	}
-	p := h.pathOf(r, now)
+	h.addLearned(r, &p, now)
 	h.pin(&p)
-	h.advance(now) // in case pacers have changed hands
+	if regrouping {
+		h.advance(now) // in case pacers have changed hands
+	}
 	r.noteQuota(&p)
 	if due, ok := h.free(r, &p, now); ok {
 		h.grant(r, &p, due, now, r.retry, permit)

@@ -51,24 +51,37 @@ func newHost(key string, table *Scheduler, s *Settings) *host {
 
 // pathOf returns the quotas that r draws on, making those that are new.
 func (h *host) pathOf(r *Request, now time.Time) (p path) {
-	p[partitionLevel] = h.quota(quotaKey{level: partitionLevel, partition: r.Partition}, now)
+	h.addConfigured(r, &p, now)
+	h.addLearned(r, &p, now)
+	return p
+}
+
+// addConfigured puts in p the quotas that the settings give r.
+func (h *host) addConfigured(r *Request, p *path, now time.Time) {
+	p[partitionLevel] = h.main
+	if r.Partition != "" || h.main == nil || h.main.expired(h.limits, now) {
+		p[partitionLevel] = h.quota(quotaKey{level: partitionLevel, partition: r.Partition}, now)
+	}
 	if r.Route != "" {
 		p[routeLevel] = h.quota(quotaKey{level: routeLevel, partition: r.Partition, route: r.Route}, now)
 	}
 	if len(h.limits.TotalRules) > 0 {
 		p[totalLevel] = h.quota(quotaKey{level: totalLevel}, now)
 	}
+}
+
+// addLearned adds to them those that the server's answers have shown.
+func (h *host) addLearned(r *Request, p *path, now time.Time) {
 	inferring := h.limits.InferScope && p.mayRegroup()
 	if inferring {
 		p[scopeLevel] = h.groupOf(r, p[partitionLevel], r.testing, now)
 	}
 	if h.limits.Learning.Headers && (inferring || h.buckets.changes > 0) {
-		h.findBucket(r, &p, now)
+		h.findBucket(r, p, now)
 	}
 	if inferring && p[partitionLevel].scopes != nil {
-		h.applyHolds(r, &p, now)
+		h.applyHolds(r, p, now)
 	}
-	return p
 }
 
 // existing returns the quota for k, or nil.

@@ -86,7 +86,7 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 	changes := h.buckets.changes
 	v := p.judge(r, res, readings)
 	advice.Held, advice.Repeat = p.tellPacers(r, res, readings, &v)
-	if h.limits.InferScope && v.path.mayRegroup() {
+	if h.limits.InferScope {
 		p.tellScopes(r, res, &v, advice.Held)
 	}
 	told, refuser := v.path, v.refuser

@@ -88,8 +88,11 @@ func (r *Request) QuotaID() QuotaID {
 	return id
 }
 
-// noteQuota records that r draws on the quotas of p.
+// noteQuota records, for its events, that r draws on the quotas of p.
 func (r *Request) noteQuota(p *path) {
+	if !r.Settings.Notices {
+		return
+	}
 	q := p.home()
 	r.bucket, r.scope = cmp.Or(q.key.bucket, r.bucket), q.scopeName
 }

@@ -82,9 +82,12 @@ func (k *scopeKey) name() string {
 // scopes is what has been inferred of the calls of a partition or a route. Only
 // a partition has groups and holds: the user has said what a route's refusal covers.
 type scopes struct {
+	activated bool
+
 	groups      scope.Groups
 	groupsApart bool // if not, there is one group at most, and it has the partition's pacer
 	holds       scope.Holds
+	faulted     time.Time // when a group last took in a fault
 
 	counters      scope.Counters
 	countersApart bool      // if not, there is one counter, and it has no quota of its own
@@ -97,12 +100,17 @@ type scopes struct {
 	shared    sharedHolds
 }
 
-func (q *quota) inferred() bool { return q.key.scope != scopeKey{} }
+func (q *quota) inferred() bool { return q.key.scope.role != notInferred || q.key.scope.group != nil }
 
 func (q *quota) ensureScopes() *scopes {
 	if q.scopes == nil {
 		q.scopes = new(scopes)
 	}
+	return q.scopes
+}
+
+func (q *quota) activateScopes() *scopes {
+	q.ensureScopes().activated = true
 	return q.scopes
 }
 
@@ -118,8 +126,14 @@ func (p *path) learner() *quota {
 	return p.base()
 }
 
-// mayRegroup reports whether the calls of p can come to belong to other scopes.
-func (p *path) mayRegroup() bool { return p[partitionLevel].scopes != nil || p.base().scopes != nil }
+// mayRegroup reports whether the calls of p can belong to an inferred scope.
+func (p *path) mayRegroup() bool {
+	return p[partitionLevel].scopes.active() || p[routeLevel] != nil && p[routeLevel].scopes.active()
+}
+
+// active reports whether there has been a refusal, or a reported quota that was
+// low or contradictory. Until then a call's kind does not matter. s may be nil.
+func (s *scopes) active() bool { return s != nil && s.activated }
 
 // inferredKey returns the key of a quota below base.
 func inferredKey(base *quota, l level, k scopeKey) quotaKey {
@@ -171,6 +185,9 @@ func (h *host) applyHolds(r *Request, p *path, now time.Time) {
 	// The calls stay together after the wait, so that one probes for all.
 	const probeWithin = 5 * time.Second
 	s := p[partitionLevel].scopes
+	if !s.holds.Any(now.Add(-probeWithin)) {
+		return
+	}
 	name, until := s.holds.Find(&r.Kind, now)
 	key := inferredKey(p.base(), scopeLevel, scopeKey{role: holdRole, hold: name})
 	if !until.After(now) {
@@ -225,16 +242,14 @@ func (q *quota) appendWaiting(tickets []*Ticket, most int) []*Ticket {
 	return tickets
 }
 
-// tendScopes drops the scopes of p that have lapsed.
-func (h *host) tendScopes(r *Request, now time.Time) {
+// tendScopes does what is due to the scopes of p, a base path, as r arrives.
+func (h *host) tendScopes(r *Request, p *path, now time.Time) {
 	if len(h.others) > max(maxCounters, h.trimAt) {
 		h.trimCounters(now)
 	}
-	base := h.existing(quotaKey{level: partitionLevel, partition: r.Partition})
-	h.lapse(base, now)
-	if r.Route != "" {
-		h.lapse(h.existing(quotaKey{level: routeLevel, partition: r.Partition, route: r.Route}), now)
-	}
+	h.lapse(p[routeLevel], now)
+	h.lapse(p[partitionLevel], now)
+	h.chooseTest(r, p[partitionLevel], now)
 }
 
 func (h *host) lapse(base *quota, now time.Time) {

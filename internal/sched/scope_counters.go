@@ -144,6 +144,7 @@ func (h *host) count(r *Request, p *path, report *scope.Report, readings []diale
 	if change == (scope.Recount{}) {
 		return
 	}
+	s.activated = true
 	current := path{routeLevel: p[routeLevel], partitionLevel: p[partitionLevel]}
 	current[scopeLevel] = h.groupOf(r, p[partitionLevel], false, now)
 	if change.Split {

@@ -3,6 +3,7 @@ package sched
 // This file is the quotas of the calls that are refused together.
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/polite/polite/internal/pace"
@@ -48,7 +49,7 @@ func (h *host) separateGroups(partition *quota, now time.Time) {
 
 // uniteGroups undoes separateGroups, with the pacer of g or, for nil, of the rest.
 func (h *host) uniteGroups(partition *quota, g *scope.Group, now time.Time) {
-	if partition.pacer.Probing() || partition.pacer.LearnedPace() > 0 {
+	if h.restrains(partition, now) {
 		return // it knows of a limit on every call
 	}
 	partition.scopes.groupsApart = false
@@ -58,10 +59,8 @@ func (h *host) uniteGroups(partition *quota, g *scope.Group, now time.Time) {
 
 // chooseTest lets r go although its group is held, if that would show whether
 // the group is too wide.
-func (h *host) chooseTest(r *Request, now time.Time) {
-	r.testing = false
-	partition := h.existing(quotaKey{level: partitionLevel, partition: r.Partition})
-	if partition == nil || partition.scopes == nil || r.Route != "" || r.accepted {
+func (h *host) chooseTest(r *Request, partition *quota, now time.Time) {
+	if partition.scopes == nil || r.Route != "" || r.accepted {
 		return
 	}
 	s := partition.scopes
@@ -74,7 +73,7 @@ func (h *host) chooseTest(r *Request, now time.Time) {
 	}
 	g.BeginTest(now)
 	h.separateGroups(partition, now)
-	h.advance(now)
+	h.sortWaiting(partition, now)
 
 	// A call of the same kind that is ahead of r has the better claim.
 	var first *Ticket
@@ -92,23 +91,56 @@ func (h *host) chooseTest(r *Request, now time.Time) {
 
 // groupRefusal takes in a refusal of r that no reported quota explains.
 func (h *host) groupRefusal(r *Request, partition *quota, sent time.Time, res *Result) {
-	s, now := partition.ensureScopes(), res.At
+	s, now := partition.activateScopes(), res.At
+	learner := cmp.Or(h.groupOf(r, partition, false, now), partition)
 	change := s.groups.Refused(&scope.Refusal{
-		Kind: r.Kind, Sent: sent, Heard: now, Wait: res.Wait, AtLeast: res.leastWait(), Again: r.refusals > 0,
+		Kind: r.Kind, Sent: sent, Heard: now, AtLeast: res.leastWait(), Pace: learner.pacer.LearnedPace(), Again: r.refusals > 0,
 	})
 	g := change.Group
-	if s.groups.Len() > 1 {
+	if s.groups.Len() > 1 || change.Trial {
 		h.separateGroups(partition, now)
 	}
 	switch {
 	case !s.groupsApart:
 	case change.New:
 		h.handDown(h.quota(groupKey(partition, nil), now), h.quota(groupKey(partition, g), now), now)
+	case change.Trial:
+		q := h.quota(groupKey(partition, g), now)
+		q.beforeTrial = new(q.pacer.Clone())
+	case change.Undone:
+		h.undoTrial(partition, change, now)
 	case change.Widened:
 		// What is left has yet to show that it is spared.
 		h.quota(groupKey(partition, nil), now).pacer = new(pace.New(now))
 	}
 	h.followGroups(partition, change, now)
+}
+
+// groupFault takes in a fault that has held or slowed calls, as an outage and
+// nginx's limit do.
+func (h *host) groupFault(r *Request, partition *quota, sent time.Time, res *Result) {
+	h.groupRefusal(r, partition, sent, res)
+	partition.scopes.faulted = res.At
+}
+
+// spreadsFault reports whether a fault of r goes with those that a group has just
+// had, and so widens it. The rest's pacer is too new to know an outage.
+func spreadsFault(r *Request, partition *quota, res *Result) bool {
+	const lately = 3 * time.Second
+	s := partition.scopes
+	return s != nil && s.groupsApart && res.At.Sub(s.faulted) < lately && s.groups.Find(&r.Kind) == nil
+}
+
+// undoTrial goes back to one pacer for the kinds that a trial had set apart.
+func (h *host) undoTrial(partition *quota, change scope.Change, now time.Time) {
+	q := h.quota(groupKey(partition, change.Group), now)
+	if q.beforeTrial != nil {
+		q.pacer, q.beforeTrial = q.beforeTrial, nil
+	}
+	h.marked.add(q)
+	for _, dropped := range change.Dropped {
+		h.marked.add(h.existing(groupKey(partition, dropped)))
+	}
 }
 
 // groupAdmission takes in an answer to r that was no refusal.
@@ -181,7 +213,6 @@ func (h *host) lapseGroups(partition *quota, now time.Time) {
 	}
 }
 
-// restrains reports whether what q has learned from refusals still limits its calls.
 func (h *host) restrains(q *quota, now time.Time) bool {
-	return q.pacer.Probing() || q.pacer.LearnedPace() > 0 || q.pacer.PausedUntil(&h.limits.Learning).After(now)
+	return q.pacer.Restrains(now, &h.limits.Learning)
 }

@@ -41,13 +41,13 @@ func (s *scopes) pauseIsNarrow(now time.Time) bool {
 // be told of a pause for all.
 func (h *host) shareHold(r *Request, v *verdict, now time.Time) {
 	partition := v.path[partitionLevel]
-	s := partition.ensureScopes()
+	s := partition.activateScopes()
 	if !v.refuser.inferred() && (v.refuser != partition || !s.pauseIsNarrow(now)) {
 		return
 	}
 	name := r.Kind.Name()
 	if v.grouped {
-		name = s.groups.Find(&r.Kind).Name()
+		name = s.groups.Find(&r.Kind).NameFor(&r.Kind)
 	}
 	s.shared.add(name, v.refuser.pacer.PausedUntil(&h.limits.Learning), now)
 }
@@ -96,7 +96,7 @@ func (x *exchange) exchangeHolds(heard []fleet.Hold, err error, now time.Time) *
 	if len(told) == 0 && len(heard) == 0 {
 		return nil
 	}
-	s := partition.ensureScopes()
+	s := partition.activateScopes()
 	outlastsExchange := func(p fleet.Pause) bool { return p.For > x.Settings.Timeout }
 	switch {
 	case err != nil:

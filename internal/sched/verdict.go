@@ -3,6 +3,7 @@ package sched
 // This file is which quotas an answer speaks of.
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -14,10 +15,12 @@ import (
 
 // A verdict is where an answer belongs, which may not be where its call waited.
 type verdict struct {
-	path    path
-	subject *quota // whose readings they are; nil if there are none
-	refuser *quota // which a refusal holds; nil if it is none
-	grouped bool   // the refusal has been given to a group
+	path     path
+	subject  *quota // whose readings they are; nil if there are none
+	refuser  *quota // which a refusal holds; nil if it is none
+	faulted  *quota // whose pacer learns from a fault
+	refusals uint32 // that it had counted before
+	grouped  bool   // the refusal has been given to a group
 }
 
 // judge learns what it can of buckets and scopes from an answer to r.
@@ -30,6 +33,9 @@ func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading) verd
 	} else {
 		readings = nil
 	}
+	if res.Fault != pace.NoFault {
+		p.judgeFault(r, res, &v)
+	}
 	if !refused && bucket == "" && len(readings) == 0 {
 		return v
 	}
@@ -38,8 +44,8 @@ func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading) verd
 	spent := slices.ContainsFunc(readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
 	global, byQuota := res.Scope == dialect.ScopeGlobal, spent || bucket != "" && res.Scope == dialect.ScopeBucket
 	if h.limits.InferScope {
-		v.grouped = refused && !global && !byQuota && r.Route == ""
-		if v.grouped {
+		if refused && !global && !byQuota && r.Route == "" && !v.grouped {
+			v.grouped = true
 			h.groupRefusal(r, partition, p.call.Sent, res)
 		}
 		if len(readings) > 0 {
@@ -48,7 +54,9 @@ func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading) verd
 		}
 		v.path[scopeLevel] = h.groupOf(r, partition, false, res.At)
 	}
-	v.path[bucketLevel] = h.counterOf(r, &v.path, bucket, res.At)
+	if bucket != "" || v.path[bucketLevel] != nil || v.path.mayRegroup() {
+		v.path[bucketLevel] = h.counterOf(r, &v.path, bucket, res.At)
+	}
 	v.subject = v.path.leaf()
 	switch {
 	case !refused:
@@ -62,17 +70,31 @@ func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading) verd
 	return v
 }
 
+// judgeFault finds the quota that is to learn from a fault.
+func (p *Permit) judgeFault(r *Request, res *Result, v *verdict) {
+	h, partition := p.host, p.path[partitionLevel]
+	v.faulted = p.path.base()
+	if h.limits.InferScope && r.Route == "" {
+		if spreadsFault(r, partition, res) {
+			v.grouped = true
+			h.groupRefusal(r, partition, p.call.Sent, res)
+		}
+		v.faulted = cmp.Or(h.groupOf(r, partition, false, res.At), partition)
+	}
+	v.refusals = v.faulted.pacer.History().Refused
+}
+
 // tellPacers tells the answer to the pacers that were charged for the call, and
 // to those that it has turned out to concern. It reports whether r's queue is held.
 func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading, v *verdict) (held, repeat bool) {
-	h, learner := p.host, p.path.learner()
+	h := p.host
 	admitted := res.Outcome != NoResponse && res.Outcome != Incurable
 	tell := func(q *quota, pacer *pace.Pacer) {
 		var a pace.Answer
 		if v.subject != nil && pacer == v.subject.pacer {
 			a.Readings = readings
 		}
-		if q == learner {
+		if v.faulted != nil && pacer == v.faulted.pacer {
 			a.Fault = res.Fault
 		}
 		if v.refuser != nil && pacer == v.refuser.pacer {
@@ -91,8 +113,9 @@ func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading,
 			tell(p.path[l], pacer)
 		}
 	}
-	for i, q := range [...]*quota{v.subject, v.refuser} {
-		if q != nil && !slices.Contains(p.pacers[:], q.pacer) && (i == 0 || q != v.subject) {
+	concerned := [...]*quota{v.subject, v.refuser, v.faulted}
+	for i, q := range concerned {
+		if q != nil && !slices.Contains(p.pacers[:], q.pacer) && !slices.Contains(concerned[:i], q) {
 			q.pacer.Adopt(p.call, h.seq)
 			tell(q, q.pacer)
 		}
@@ -105,6 +128,9 @@ func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading,
 func (v *verdict) passed(q *quota, pacer *pace.Pacer) bool {
 	if v.refuser != nil {
 		return q.key.level > v.refuser.key.level && q.pacer == pacer
+	}
+	if v.faulted != nil && q.key.level == scopeLevel {
+		return pacer == v.faulted.pacer
 	}
 	wrongBucket := q.key.level == bucketLevel && v.subject != nil && v.subject.pacer != pacer
 	return !wrongBucket || q.key.scope.role == strangersRole
@@ -140,9 +166,16 @@ func (h *host) tell(q *quota, pacer *pace.Pacer, c pace.Call, now time.Time, a p
 // tellScopes takes in what depends on how the pacers have taken an answer to r.
 func (p *Permit) tellScopes(r *Request, res *Result, v *verdict, held bool) {
 	h, partition, now := p.host, p.path[partitionLevel], res.At
+	restrained := v.faulted != nil && (held || v.faulted.pacer.History().Refused != v.refusals)
+	if restrained && !v.grouped && r.Route == "" {
+		h.groupFault(r, partition, p.call.Sent, res)
+	}
+	if !v.path.mayRegroup() && v.refuser == nil {
+		return
+	}
 	switch {
 	case v.refuser != nil && held && res.Wait > 0:
-		s := partition.ensureScopes()
+		s := partition.activateScopes()
 		until := limit.Sooner(now.Add(min(res.Wait, limit.Forever)), v.refuser.pacer.PausedUntil(&h.limits.Learning))
 		s.holds.Add(&r.Kind, until, now)
 		s.heldUntil = limit.Later(s.heldUntil, until)

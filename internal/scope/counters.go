@@ -73,12 +73,14 @@ type users struct {
 }
 
 // add reports whether k is new to u.
-func (u *users) add(k *Kind) bool {
+func (u *users) add(k *Kind, keptIDs featureSet) bool {
+	p := k.anyID()
+	p.fixed |= keptIDs
 	switch {
 	case !u.any:
-		u.pattern, u.any = k.anyID(), true
+		u.pattern, u.any = p, true
 	case !u.pattern.covers(k):
-		u.pattern = u.pattern.join(k.anyID())
+		u.pattern = u.pattern.join(p)
 	default:
 		return false
 	}
@@ -199,7 +201,7 @@ func (cs *Counters) Read(r *Report, readings []dialect.Reading) Recount {
 	if route := cs.routeOf(&r.Kind); route != nil {
 		route.read = r.Heard
 	}
-	change.NewUser = s.low() && cs.lowUsers(t.key.counter).add(&r.Kind)
+	change.NewUser = s.low() && cs.lowUsers(t.key.counter).add(&r.Kind, t.repeated)
 	return change
 }
 
@@ -226,7 +228,7 @@ func (t *track) add(s *sample) {
 		same := ^t.last.kind.values.differences(&s.kind.values)
 		t.repeated |= same & (callerFeatures | s.kind.ids)
 	}
-	if t.mark.count == 0 || t.last.sent.Sub(t.mark.heard) >= 0 {
+	if t.mark.count == 0 || !t.last.sent.Before(t.mark.heard) {
 		t.mark = t.last
 	}
 	t.last = *s
@@ -301,7 +303,7 @@ func (cs *Counters) handOver(t *track, named bool) Recount {
 	heir := cs.track(trackKey{to, from.bucket})
 	heir.last, heir.repeated = last, t.repeated
 	if last.low() {
-		cs.lowUsers(to).add(&last.kind)
+		cs.lowUsers(to).add(&last.kind, t.repeated)
 	}
 	return Recount{Split: true, From: from.counter, To: to}
 }

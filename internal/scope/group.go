@@ -1,40 +1,54 @@
 package scope
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
 
+// keptRefusals and keptWitnesses are how many of each a group remembers.
 const (
-	// keptRefusals and keptWitnesses are how many of each a group remembers.
-	keptRefusals  = 8
+	keptRefusals  = 12
 	keptWitnesses = 12
-
-	// coincidence is the chance below which a run of refusals that spares some
-	// kinds is not put down to luck. No refusal counts as less likely than
-	// leastChance, since calls come in bursts.
-	coincidence = 1e-4
-	leastChance = 0.2
-
-	// Kinds that make up at most smallShare of a group's calls leave it once
-	// none of the kept refusals is theirs. If that is wrong, it costs one refusal.
-	smallShare = 0.2
-
-	// A test is followed by a rest, which grows by restGrowth each time. So a ban
-	// of a minute draws four tests, and a lasting limit one in longestRest.
-	firstRest   = time.Second
-	restGrowth  = 4
-	longestRest = 5 * time.Minute
 )
+
+// A row is refusals of a group with none of its calls admitted between them.
+type row struct {
+	first, last time.Time // when they were sent
+	refusals    int
+}
+
+func (r *row) add(sent time.Time) {
+	if r.refusals == 0 || sent.Before(r.first) {
+		r.first = sent
+	}
+	r.last = later(r.last, sent)
+	r.refusals++
+}
+
+func (r *row) spans(sent time.Time) bool { return sent.After(r.first) && sent.Before(r.last) }
+
+// proves reports whether it cannot be luck that n other calls sent in the row's
+// midst were all admitted: the calls could have been dealt out in too many ways.
+func (r *row) proves(n int) bool {
+	const tooMany = 2000
+	ways := 1.0
+	for i := 1; i <= n; i++ {
+		ways *= float64(max(0, r.refusals-2)+i) / float64(i)
+	}
+	return ways > tooMany
+}
 
 // A Group is the kinds that are taken to share a limit that refuses them.
 type Group struct {
 	pattern pattern
+	focus   classes    // if there are any, it covers these alone
 	keptIDs featureSet // the ids that have been shown to have a limit each
 
-	refused     ring // one for each call, however often it was refused
-	lastRefused time.Time
-	heldUntil   time.Time
+	refused            ring // one for each call, however often it was refused
+	inSpell            int  // how many of the last of them came in the latest spell
+	row                row
+	began, lastRefused time.Time
 
 	// The server is certain to refuse the group's calls between these times.
 	certainFrom, certainUntil time.Time
@@ -43,11 +57,9 @@ type Group struct {
 	witnesses ring
 	proven    bool // there has been one
 
-	// The chance that one limit for all would have spared the calls outside the
-	// group for so long, and for each feature, those inside with other values
-	// than the refused ones.
-	outsideLuck float64
-	insideLuck  [features]float64
+	runs     [len(views)]run
+	trial    *trial // nil unless some of its kinds are on one
+	failures int    // of trials
 
 	nextTest time.Time
 	rest     time.Duration
@@ -62,6 +74,16 @@ func newGroup(first *Kind, keptIDs featureSet) *Group {
 // Name returns the name of the group's kinds, which changes as they do.
 func (g *Group) Name() Name { return g.pattern.name() }
 
+// NameFor returns a name for those of the group's kinds that are like k.
+func (g *Group) NameFor(k *Kind) Name {
+	for _, c := range g.focus {
+		if c.pattern.covers(k) {
+			return c.pattern.name()
+		}
+	}
+	return g.Name()
+}
+
 // LastRefused returns when one of the group's calls was last refused.
 func (g *Group) LastRefused() time.Time { return g.lastRefused }
 
@@ -73,7 +95,7 @@ func (g *Group) Proven() bool { return g.proven }
 func (g *Group) Wide() bool {
 	p := &g.pattern
 	oneCaller := p.fixed.has(credential) && p.values[credential] != 0
-	return !p.fixed.has(firstSegment) && !oneCaller && len(g.witnesses) == 0
+	return !p.fixed.has(firstSegment) && !oneCaller && len(g.witnesses) == 0 && g.focus == nil
 }
 
 // patternOf returns the least that a refusal of k is taken to cover.
@@ -83,36 +105,45 @@ func (g *Group) patternOf(k *Kind) pattern {
 	return p
 }
 
-func (g *Group) setPattern(p pattern) {
-	g.pattern, g.outsideLuck = p, 1
-	for f := range g.insideLuck {
-		g.insideLuck[f] = 1
-	}
+func (g *Group) setPattern(p pattern) { g.pattern, g.focus = p, nil }
+
+func (g *Group) covers(k *Kind) bool {
+	return g.pattern.covers(k) && (g.focus == nil || g.focus.cover(k))
 }
 
-// refusedPattern returns the narrowest pattern that covers the kept refusals.
-func (g *Group) refusedPattern() pattern {
-	p := g.patternOf(&g.refused[0])
-	for i := range g.refused {
-		p = p.join(g.patternOf(&g.refused[i]))
+// common returns the narrowest pattern that covers kinds, of which there must be some.
+func (g *Group) common(kinds ring) pattern {
+	p := g.patternOf(&kinds[0])
+	for i := range kinds {
+		p = p.join(g.patternOf(&kinds[i]))
 	}
 	return p
 }
 
-func (g *Group) record(r *Refusal) {
-	if !r.Again || len(g.refused) == 0 {
-		g.refused.add(&r.Kind, keptRefusals)
+// record takes in a refusal, and reports whether it is the first that a call sent
+// after the last one has met.
+func (g *Group) record(r *Refusal, class pattern) (newSpell bool) {
+	if newSpell = !r.Sent.Before(g.lastRefused) && !r.Again; newSpell {
+		g.inSpell = 0
 	}
+	// A burst or a retry is one piece of evidence, and must not push out the rest.
+	alike := g.refused[len(g.refused)-g.inSpell:].count(class)
+	if alike < recurring && !r.Again || g.refused.count(class) == 0 {
+		g.refused.add(&r.Kind, keptRefusals)
+		g.inSpell = min(g.inSpell+1, len(g.refused))
+	}
+	g.row.add(r.Sent)
 	if !g.certainUntil.After(r.Heard) {
 		g.certainFrom = r.Heard
 	}
-	g.lastRefused = r.Heard
-	g.heldUntil = later(g.heldUntil, r.Heard.Add(r.Wait))
-	g.certainUntil = later(g.certainUntil, r.Sent.Add(r.AtLeast))
+	g.began, g.lastRefused = cmp.Or(g.began, r.Heard), r.Heard
+	trip := r.Heard.Sub(r.Sent) // which the next call may take to arrive
+	g.certainUntil = later(g.certainUntil, r.Sent.Add(r.AtLeast-trip))
+	return newSpell
 }
 
 // wouldRefuse reports whether a call of the group's, sent then, would certainly
-// be refused. It allows for as long a trip as the one that told of the wait.
+// be refused.
 func (g *Group) wouldRefuse(sent time.Time) bool {
 	return !sent.Before(g.certainFrom) && sent.Before(g.certainUntil)
 }
@@ -120,7 +151,7 @@ func (g *Group) wouldRefuse(sent time.Time) bool {
 // addWitness keeps one witness for each way of differing from the group.
 func (g *Group) addWitness(k *Kind) {
 	misses := g.pattern.misses(k)
-	if misses == 0 {
+	if g.covers(k) {
 		return
 	}
 	if i := slices.IndexFunc(g.witnesses, func(w Kind) bool { return g.pattern.misses(&w) == misses }); i >= 0 {
@@ -128,90 +159,4 @@ func (g *Group) addWitness(k *Kind) {
 		return
 	}
 	g.witnesses.add(k, keptWitnesses)
-}
-
-// spared returns the features in which k differs from every kept refusal.
-func (g *Group) spared(k *Kind) featureSet {
-	set := allFeatures
-	for i := range g.refused {
-		set &= g.refused[i].values.differences(&k.values)
-	}
-	return set
-}
-
-// weigh takes in how likely it was, given the calls lately admitted, that the
-// next refusal would fall on the same values as those before it.
-func (g *Group) weigh(r *Refusal, admitted ring) {
-	inside := 0
-	var alike [features]int
-	for i := range admitted {
-		if !g.pattern.covers(&admitted[i]) {
-			continue
-		}
-		inside++
-		spared := g.spared(&admitted[i])
-		for f := range alike {
-			if !spared.has(f) {
-				alike[f]++
-			}
-		}
-	}
-	g.outsideLuck *= chance(inside, len(admitted))
-	if r.Again {
-		return
-	}
-	unforeseen := g.spared(&r.Kind)
-	for f := range alike {
-		g.insideLuck[f] *= chance(alike[f], inside)
-		if unforeseen.has(f) {
-			g.insideLuck[f] = 1
-		}
-	}
-}
-
-func chance(some, all int) float64 { return max(leastChance, float64(some+1)/float64(all+1)) }
-
-// provenFeature returns the feature on whose values the refusals have been
-// shown to depend, if any.
-func (g *Group) provenFeature() (feature int, ok bool) {
-	feature = slices.Index(g.insideLuck[:], slices.Min(g.insideLuck[:]))
-	return feature, g.insideLuck[feature] < coincidence
-}
-
-// shed releases a few kinds that have not been refused of late, and reports
-// whether there were any.
-func (g *Group) shed(admitted ring) bool {
-	p := g.refusedPattern()
-	inside, kept := admitted.count(g.pattern), admitted.count(p)
-	few := float64(inside-kept) <= smallShare*float64(inside)
-	if len(g.refused) < keptRefusals || p.fixed == g.pattern.fixed || !few {
-		return false
-	}
-	g.setPattern(p)
-	return true
-}
-
-// parts returns a group for each value of a feature among the kept refusals,
-// the latest first.
-func (g *Group) parts(feature int) []*Group {
-	var parts []*Group
-	for _, k := range slices.Backward(g.refused) {
-		i := slices.IndexFunc(parts, func(p *Group) bool { return p.refused[0].values[feature] == k.values[feature] })
-		if i < 0 {
-			part := *g
-			part.keptIDs |= k.ids & (1 << feature)
-			part.refused, part.witnesses = nil, slices.Clone(g.witnesses)
-			part.nextTest, part.rest, part.proven = time.Time{}, 0, false
-			i, parts = len(parts), append(parts, &part)
-		}
-		parts[i].refused = slices.Insert(parts[i].refused, 0, k)
-	}
-	for _, part := range parts {
-		// One refusal does not show which of the other features matter.
-		part.setPattern(part.refusedPattern().only(g.pattern.fixed | 1<<feature))
-		if len(part.refused) >= recurring {
-			part.setPattern(part.refusedPattern())
-		}
-	}
-	return parts
 }

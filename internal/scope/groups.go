@@ -2,7 +2,6 @@ package scope
 
 import (
 	"iter"
-	"math/bits"
 	"slices"
 	"time"
 )
@@ -24,8 +23,8 @@ const (
 type Refusal struct {
 	Kind        Kind
 	Sent, Heard time.Time
-	Wait        time.Duration // that the server asked for; 0 if none
-	AtLeast     time.Duration // the part of Wait that cannot be due to rounding
+	AtLeast     time.Duration // the wait that the server asked for, less what rounding may have added
+	Pace        float64       // that had been learned for the call, in calls a second; 0 if none
 	Again       bool          // the same call has been refused before
 }
 
@@ -41,7 +40,8 @@ type Refusal struct {
 type Groups struct {
 	all      []*Group
 	admitted ring
-	proven   []*Group // since TakeProven
+	sent     []time.Time // when those were
+	proven   []*Group    // since TakeProven
 }
 
 // A Change is what some news did to the groups.
@@ -53,6 +53,11 @@ type Change struct {
 	Widened bool     // Group has taken in the refused call's kind
 	Shrunk  bool     // Group has released kinds
 	Parts   []*Group // new groups for some of those kinds
+
+	// Trial means that the release may be undone. If it is, the change is Undone,
+	// and takes back the groups that the released kinds have formed meanwhile.
+	Trial, Undone bool
+	Dropped       []*Group
 }
 
 // Len returns how many groups there are.
@@ -83,7 +88,7 @@ func (gs *Groups) Drop(g *Group) {
 func (gs *Groups) Find(k *Kind) *Group {
 	var found *Group
 	for _, g := range gs.all {
-		if g.pattern.covers(k) && (found == nil || g.pattern.narrowness() > found.pattern.narrowness()) {
+		if g.covers(k) && (found == nil || g.pattern.narrowness() > found.pattern.narrowness()) {
 			found = g
 		}
 	}
@@ -92,29 +97,50 @@ func (gs *Groups) Find(k *Kind) *Group {
 
 // Refused takes in a refusal. The change's Group is the one that it holds.
 func (gs *Groups) Refused(r *Refusal) Change {
+	change := gs.judgeTrials(r)
+	if change.Undone {
+		gs.record(change.Group, r)
+		return change
+	}
 	g := gs.Find(&r.Kind)
 	if g == nil {
-		change := gs.place(&r.Kind)
-		change.Group.record(r)
+		gs.acquitFromRows()
+		change = gs.place(&r.Kind)
+		gs.record(change.Group, r)
+		change.Group.runs = [len(views)]run{}
 		return change
 	}
-	waitsAreOver := !g.heldUntil.After(r.Heard)
-	g.weigh(r, gs.admitted)
-	g.record(r)
-	if g.outsideLuck < coincidence {
-		gs.acquitOutsiders(g)
+	newSpell := gs.record(g, r)
+	gs.extendRuns(g, &r.Kind, newSpell)
+	switch {
+	case r.AtLeast > 0:
+		return Change{Group: g} // a stated wait allows a test, which is better evidence
+	case r.Pace > 0 && gs.beginTrial(g, r):
+		return Change{Group: g, Shrunk: true, Trial: true}
 	}
-	if !waitsAreOver {
-		return Change{Group: g}
-	}
-	if feature, ok := g.provenFeature(); ok {
-		change := gs.split(g, feature)
-		for _, part := range append(change.Parts, g) {
-			gs.acquitOutsiders(part)
+	return Change{Group: g, Shrunk: gs.narrowFocus(g, r)}
+}
+
+func (gs *Groups) record(g *Group, r *Refusal) (newSpell bool) {
+	return g.record(r, gs.classOf(g, &r.Kind, allFeatures))
+}
+
+// acquitFromRows makes witnesses of the calls admitted amid enough refusals.
+func (gs *Groups) acquitFromRows() {
+	for _, g := range gs.all {
+		var amid []*Kind
+		for i, sent := range gs.sent {
+			if g.row.spans(sent) {
+				amid = append(amid, &gs.admitted[i])
+			}
 		}
-		return change
+		if !g.row.proves(len(amid)) {
+			continue
+		}
+		for _, k := range amid {
+			gs.acquit(g, k)
+		}
 	}
-	return Change{Group: g, Shrunk: g.shed(gs.admitted)}
 }
 
 // place finds a group for a refused kind that none covers: the one that has to
@@ -128,7 +154,7 @@ func (gs *Groups) place(k *Kind) Change {
 		if g.pattern.misses(k)&^g.keptIDs == 0 {
 			keptIDs |= g.keptIDs
 		}
-		allowed := len(gs.all) >= maxGroups || !gs.takesInWitness(g, p)
+		allowed := len(gs.all) >= maxGroups || !gs.takesInWitness(g, p) && !g.trial.concerns(k)
 		if allowed && (nearest == nil || p.narrowness() > widened.narrowness()) {
 			nearest, widened = g, p
 		}
@@ -139,6 +165,7 @@ func (gs *Groups) place(k *Kind) Change {
 		return Change{Group: g, New: true}
 	}
 	nearest.setPattern(widened)
+	nearest.row = row{}
 	nearest.witnesses = slices.DeleteFunc(nearest.witnesses, func(w Kind) bool { return widened.covers(&w) })
 	return Change{Group: nearest, Widened: true}
 }
@@ -151,53 +178,48 @@ func (gs *Groups) takesInWitness(g *Group, p pattern) bool {
 		if !p.covers(&w) {
 			return false
 		}
-		misses := g.pattern.misses(&w)
+		misses := g.refused[0].values.differences(&w.values) & (g.pattern.fixed | g.focus.fixed())
 		return gs.recurringIn(g, &w, misses)|gs.recurringIn(g, &g.refused[0], misses) != 0
 	})
 }
 
-// recurringIn returns those of the given features in which k's value recurs.
+// recurringIn returns those of the given features in which k's value could have a
+// limit of its own.
 func (gs *Groups) recurringIn(g *Group, k *Kind, among featureSet) featureSet {
 	set := among & (1<<model | 1<<method | g.keptIDs)
 	for f := range features {
-		if !among.has(f) {
-			continue
-		}
-		p := k.exact().only(1 << f)
-		if gs.admitted.count(p)+g.refused.count(p) >= recurring {
+		if among.has(f) && gs.occurrences(g, k, f) >= recurring {
 			set |= 1 << f
 		}
 	}
 	return set
 }
 
+func (gs *Groups) occurrences(g *Group, k *Kind, feature int) int {
+	n := 0
+	for _, kinds := range [...]ring{gs.admitted, g.refused} {
+		for i := range kinds {
+			if kinds[i].values[feature] == k.values[feature] {
+				n++
+			}
+		}
+	}
+	return n
+}
+
 // acquit records that k does not share g's limit.
 func (gs *Groups) acquit(g *Group, k *Kind) {
 	g.addWitness(k)
-	if len(g.witnesses) > 0 && !g.proven {
+	if len(g.witnesses) > 0 {
+		gs.prove(g)
+	}
+}
+
+func (gs *Groups) prove(g *Group) {
+	if !g.proven {
 		g.proven = true
 		gs.proven = append(gs.proven, g)
 	}
-}
-
-func (gs *Groups) acquitOutsiders(g *Group) {
-	for i := range gs.admitted {
-		gs.acquit(g, &gs.admitted[i])
-	}
-	g.outsideLuck = 1
-}
-
-// split replaces g by a group for each refused value of a feature. g itself
-// goes on as that of the latest.
-func (gs *Groups) split(g *Group, feature int) Change {
-	parts := g.parts(feature)
-	if len(gs.all)+len(parts)-1 > maxGroups {
-		g.setPattern(g.pattern)
-		return Change{Group: g}
-	}
-	*g = *parts[0]
-	gs.all = append(gs.all, parts[1:]...)
-	return Change{Group: g, Shrunk: true, Parts: parts[1:]}
 }
 
 // Admitted takes in a call that the server did not refuse.
@@ -206,52 +228,16 @@ func (gs *Groups) Admitted(k *Kind, sent time.Time) {
 		return
 	}
 	gs.admitted.add(k, keptAdmissions)
+	gs.sent = append(slices.Delete(gs.sent, 0, len(gs.sent)+1-len(gs.admitted)), sent)
 	for _, g := range gs.all {
+		if sent.After(g.row.first) && g.covers(k) {
+			g.row = row{}
+		}
+		if g.trial.concerns(k) {
+			g.trial.admitted++
+		}
 		if g.wouldRefuse(sent) {
 			gs.acquit(g, k)
 		}
 	}
-}
-
-// WantsTest reports whether a call that g covers should go all the same, to see
-// whether g is really several narrower groups, as of two busy tenants among many.
-func (gs *Groups) WantsTest(g *Group, k *Kind, now time.Time) bool {
-	return g.wouldRefuse(now) && !now.Before(g.nextTest) && gs.testedBy(g, k) != 0
-}
-
-// testedBy returns the features that could have spared k: those in which the
-// refusals keep to a few values, and k has another.
-func (gs *Groups) testedBy(g *Group, k *Kind) featureSet {
-	spared := g.spared(k)
-	var set featureSet
-	for i := range g.refused {
-		set |= gs.recurringIn(g, &g.refused[i], spared&^set)
-	}
-	return set
-}
-
-// BeginTest notes that a test of g has been let go.
-func (g *Group) BeginTest(now time.Time) {
-	g.rest = min(max(firstRest, restGrowth*g.rest), longestRest)
-	g.nextTest = now.Add(g.rest)
-}
-
-// TestAdmitted takes in a test that the server did not refuse, before Admitted does.
-func (gs *Groups) TestAdmitted(k *Kind, sent time.Time) Change {
-	g := gs.Find(k)
-	if g == nil || !g.wouldRefuse(sent) {
-		return Change{}
-	}
-	tested := gs.testedBy(g, k)
-	if tested == 0 {
-		return Change{}
-	}
-	// The feature with the fewest refused values is the simplest explanation.
-	best := bits.TrailingZeros16(uint16(tested))
-	for f := range features {
-		if tested.has(f) && len(g.parts(f)) < len(g.parts(best)) {
-			best = f
-		}
-	}
-	return gs.split(g, best)
 }

@@ -15,7 +15,8 @@ const trip = 50 * time.Millisecond
 // refuser tells Groups of one call after another.
 type refuser struct {
 	Groups
-	now time.Time
+	now  time.Time
+	pace float64
 }
 
 func newRefuser() *refuser { return &refuser{now: start} }
@@ -23,7 +24,7 @@ func newRefuser() *refuser { return &refuser{now: start} }
 func (r *refuser) refuse(line string, wait time.Duration) Change {
 	sent := r.now
 	r.now = r.now.Add(trip)
-	return r.Refused(&Refusal{Kind: *kind(line), Sent: sent, Heard: r.now, Wait: wait, AtLeast: max(0, wait-time.Second)})
+	return r.Refused(&Refusal{Kind: *kind(line), Sent: sent, Heard: r.now, Pace: r.pace, AtLeast: max(0, wait-time.Second)})
 }
 
 func (r *refuser) admit(lines ...string) {
@@ -104,36 +105,107 @@ func TestOverstatedWaitDoesNotMakeAGroupOfEachSignature(t *testing.T) {
 	assert.False(t, r.wantsTest("GET /zones/new as=new"))
 }
 
-func TestKindsThatAreNeverRefusedLeaveAGroup(t *testing.T) {
-	for name, c := range map[string]struct{ in16, most int }{"half of the calls": {8, 24}, "a few": {1, keptRefusals}} {
-		t.Run(name, func(t *testing.T) {
-			r := newRefuser()
+func TestKindsUnlikeTheLatestRefusalsLeaveAGroup(t *testing.T) {
+	r := newRefuser()
+	for i := range 9 {
+		r.refuse(fmt.Sprintf("GET /%s/%d", word(i%2), i), 0)
+	}
+	assert.Nil(t, r.groupOf("GET /other/1"))
+	assert.Same(t, r.groupOf("GET /aaa/1"), r.groupOf("GET /baa/1"))
+
+	assert.True(t, r.refuse("GET /other/1", 0).Widened, "that was only a guess")
+}
+
+// beginTrial has /slow refused until /fast is released, and returns how often that took.
+func (r *refuser) beginTrial(t *testing.T) (refusals int) {
+	r.pace = 10
+	r.refuse("GET /slow", 0)
+	r.refuse("GET /fast", 0)
+	for r.groupOf("GET /fast") != nil {
+		require.Less(t, refusals, 100)
+		r.admit("GET /fast", "GET /slow")
+		r.refuse("GET /slow", 0)
+		refusals++
+	}
+	return refusals
+}
+
+func TestTrialThatGetsMoreThroughKeepsKindsApart(t *testing.T) {
+	r := newRefuser()
+	assert.Equal(t, firstRun, r.beginTrial(t))
+	for range 100 {
+		r.admit("GET /fast") // twenty a second
+	}
+	assert.True(t, r.refuse("GET /fast", 0).New)
+	assert.False(t, r.refuse("GET /slow", 0).Undone)
+	assert.NotSame(t, r.groupOf("GET /slow"), r.groupOf("GET /fast"))
+}
+
+func TestTrialThatGainsNothingIsUndone(t *testing.T) {
+	r := newRefuser()
+	r.beginTrial(t)
+	formed := r.refuse("GET /fast", 0).Group
+	for range 50 {
+		r.admit("GET /fast")
+		r.now = r.now.Add(trip) // ten a second, as before
+	}
+	change := r.refuse("GET /slow", 0)
+
+	assert.True(t, change.Undone)
+	assert.Equal(t, []*Group{formed}, change.Dropped)
+	assert.Same(t, change.Group, r.groupOf("GET /fast"))
+	assert.Equal(t, 2*firstRun, r.beginTrial(t), "the next takes a longer run")
+}
+
+func TestCallsAdmittedAmidRefusalsAreWitnesses(t *testing.T) {
+	for pairs, apart := range map[int]bool{3: false, 10: true} {
+		r := newRefuser()
+		for range pairs {
 			r.refuse("GET /slow", 0)
-			r.refuse("GET /fast", 0)
-			for n := 0; r.groupOf("GET /fast") != nil; n++ {
-				require.Less(t, n, c.most)
-				for i := range 16 {
-					r.admit(map[bool]string{true: "GET /fast", false: "GET /slow"}[i < c.in16])
-				}
-				r.refuse("GET /slow", 0)
-			}
-			assert.NotNil(t, r.groupOf("GET /slow"))
-		})
+			r.admit("GET /fast")
+		}
+		assert.Equal(t, apart, r.refuse("GET /fast", 0).New)
 	}
 }
 
-func TestKindLongSparedGetsAGroupOfItsOwn(t *testing.T) {
+func TestBurstOfRefusalsDoesNotReleaseThoseBeforeIt(t *testing.T) {
 	r := newRefuser()
-	for range 20 {
-		r.refuse("GET /slow", 0)
-		r.admit("GET /fast", "GET /slow", "GET /fast")
+	for _, line := range []string{"GET /a", "GET /b"} {
+		for range 2 * keptRefusals {
+			r.Refused(&Refusal{Kind: *kind(line), Sent: start, Heard: start.Add(trip)})
+		}
 	}
-	assert.True(t, r.refuse("GET /fast", 0).New)
+	assert.NotNil(t, r.groupOf("GET /a"))
+}
+
+// The scheduler counts on this.
+func TestRefusedKindIsAlwaysCovered(t *testing.T) {
+	dice := rand.New(rand.NewPCG(3, 4))
+	for range 200 {
+		r, routes := newRefuser(), 1+dice.IntN(5)
+		for range 200 {
+			k := kind(fmt.Sprintf("GET /%s/%d as=%d", word(dice.IntN(1+dice.IntN(routes))), dice.IntN(5), dice.IntN(1+dice.IntN(2))))
+			sent := r.now.Add(-time.Duration(dice.IntN(3)) * trip)
+			r.now = r.now.Add(time.Duration(dice.IntN(10)) * trip)
+			switch dice.IntN(5) {
+			case 0:
+				r.TestAdmitted(k, sent)
+			case 1, 2:
+				r.Admitted(k, sent)
+			default:
+				wait := time.Duration(dice.IntN(4)/3) * time.Second
+				r.Refused(&Refusal{Kind: *k, Sent: sent, Heard: r.now, AtLeast: wait, Pace: 10, Again: dice.IntN(4) == 0})
+				require.NotNil(t, r.Find(k))
+			}
+		}
+	}
 }
 
 func TestRandomRefusalsOfOneLimitKeepOneGroup(t *testing.T) {
 	dice := rand.New(rand.NewPCG(1, 2))
 	r := newRefuser()
+	r.pace = 20
+	divided := 0
 	for i := range 20_000 {
 		line := fmt.Sprintf("GET /%s/%d as=%d", word(dice.IntN(4)), i, dice.IntN(3))
 		if dice.IntN(50) == 0 {
@@ -141,8 +213,21 @@ func TestRandomRefusalsOfOneLimitKeepOneGroup(t *testing.T) {
 		} else {
 			r.admit(line)
 		}
+		divided += max(0, r.Len()-1)
 	}
-	assert.Equal(t, 1, r.Len())
+	assert.Less(t, divided, 200)
+}
+
+func TestTwoBadPathsDoNotHoldTheRest(t *testing.T) {
+	r := newRefuser()
+	r.refuse("POST /pods/web/eviction", time.Minute)
+	r.refuse("GET /export", time.Minute)
+	require.True(t, r.wantsTest("GET /users/ann"))
+	r.TestAdmitted(kind("GET /users/ann"), r.now)
+
+	assert.Nil(t, r.groupOf("GET /pods/web"))
+	assert.NotNil(t, r.groupOf("POST /pods/web/eviction"))
+	assert.NotNil(t, r.groupOf("GET /export"))
 }
 
 func TestAdmittedTestSplitsBusyTenantsFromTheRest(t *testing.T) {

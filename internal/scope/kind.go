@@ -41,6 +41,9 @@ type values [features]uint32
 // differences returns the features in which v and w differ.
 func (v *values) differences(w *values) featureSet {
 	var set featureSet
+	if *v == *w {
+		return set
+	}
 	for f := range v {
 		if v[f] != w[f] {
 			set |= 1 << f

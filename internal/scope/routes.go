@@ -2,7 +2,10 @@ package scope
 
 // This file is how Counters sets routes apart, and how it undoes a split.
 
-import "slices"
+import (
+	"math/bits"
+	"slices"
+)
 
 // setApart gives different counters to the routes of s and of other, a sample
 // of t, which differ in the given features. It reports whether there was room.
@@ -10,15 +13,14 @@ func (cs *Counters) setApart(t *track, s, other *sample, differences featureSet)
 	if len(cs.routes) >= maxRoutes {
 		cs.routes = slices.DeleteFunc(cs.routes, func(r route) bool { return s.heard.Sub(r.read) > routeLapse })
 	}
-	leaver, stayer := s, other
-	home := cs.homeOf(s, t)
-	if home == nil && t.onlyHas(other, differences) {
+	home := cs.homeOf(s, t, other)
+	p, stayer := s.kind.prefix(differences), other
+	if usual := t.usualRoute(differences); home == nil && usual.covers(&other.kind) && !usual.covers(&s.kind) {
 		// Calls that are yet to be seen are more likely to be like the newcomer.
-		leaver, stayer = other, s
+		p, stayer = usual, s
 	}
-	p := leaver.kind.anyID().only(routeFeatures)
-	if p.covers(&stayer.kind) {
-		p.fixed |= differences
+	if r := cs.routeOf(&s.kind); r != nil {
+		p.fixed |= r.pattern.fixed // so as to take no call from a third counter
 	}
 	if home != nil && cs.widenRoute(home.key.counter.routes, p, &stayer.kind) {
 		return true
@@ -34,26 +36,40 @@ func (cs *Counters) setApart(t *track, s, other *sample, differences featureSet)
 	return true
 }
 
-// onlyHas reports whether all of t's samples are like s in the given features.
-func (t *track) onlyHas(s *sample, set featureSet) bool {
-	p := s.kind.exact().only(set)
-	return p.covers(&t.last.kind) && t.mark.count > 0 && p.covers(&t.mark.kind)
+// prefix returns the pattern of k's path up to the first segment among
+// differences, or if there is none, of its method.
+func (k *Kind) prefix(differences featureSet) pattern {
+	first := bits.TrailingZeros16(uint16(differences))
+	if first == method {
+		return k.exact().only(1 << method)
+	}
+	before := routeFeatures & (1<<first - 1) &^ k.ids
+	return k.exact().only(before | 1<<first)
 }
 
-// homeOf returns the track of another route's counter that could have made s,
+// usualRoute returns what the routes of t's samples have in common, with no ids
+// but those among kept.
+func (t *track) usualRoute(kept featureSet) pattern {
+	if t.mark.count == 0 {
+		return pattern{}
+	}
+	last := t.last.kind.exact().only(routeFeatures &^ (t.last.kind.ids &^ kept))
+	return last.join(t.mark.kind.exact())
+}
+
+// homeOf returns the track of another route's counter that seems to have made s,
 // for the same caller as t, or nil. Of several it takes the one last read.
-func (cs *Counters) homeOf(s *sample, t *track) *track {
+func (cs *Counters) homeOf(s *sample, t *track, other *sample) *track {
 	var home *track
 	for key, candidate := range cs.tracks {
-		if key.counter.routes == t.key.counter.routes {
-			continue
-		}
 		key.counter.routes = t.key.counter.routes
-		if key != t.key {
+		if candidate == t || key != t.key {
 			continue
 		}
+		// Where all the limits are equal, looking alike means little.
 		likeness := s.compare(&candidate.last)
-		if (likeness == compatible || likeness == together) && (home == nil || candidate.last.heard.After(home.last.heard)) {
+		fits := likeness == together && s.follows(&candidate.last) || likeness > unrelated && likeness < distant && s.limitsDiffer(other)
+		if fits && (home == nil || candidate.last.heard.After(home.last.heard)) {
 			home = candidate
 		}
 	}

@@ -71,6 +71,17 @@ func (s *sample) low() bool {
 	return false
 }
 
+func (s *sample) limitsDiffer(other *sample) bool {
+	return s.tallies[0].limit != other.tallies[0].limit
+}
+
+// follows reports whether s has just a little less left than an earlier sample.
+func (s *sample) follows(earlier *sample) bool {
+	const fewCalls = 3
+	spent := earlier.tallies[0].remaining - s.tallies[0].remaining
+	return 0 < spent && spent <= fewCalls
+}
+
 // A likeness is what two samples say of whether one counter made both. Where
 // their quotas disagree, the greater wins.
 type likeness int8
@@ -108,7 +119,7 @@ func (p pair) likeness() likeness {
 	switch {
 	case now.limit != was.limit && now.limit > 0 && was.limit > 0:
 		return apart
-	case p.inOrder() && p.inOneWindow() && (p.resetCameForward() || p.outranRefill()):
+	case p.suspect() && p.inOrder() && p.inOneWindow() && (p.resetCameForward() || p.outranRefill()):
 		return apart
 	case !now.requests:
 		return compatible
@@ -118,6 +129,11 @@ func (p pair) likeness() likeness {
 		return together // counters that are nearly full look alike by chance
 	}
 	return compatible
+}
+
+// suspect spares the usual pair, in which the remainder fell, any sums with times.
+func (p pair) suspect() bool {
+	return p.now.remaining >= p.was.remaining || p.now.reset+2*p.now.grain < p.leastToReset()
 }
 
 func (p pair) size() int64 { return max(p.was.limit, p.was.remaining, p.now.remaining) }

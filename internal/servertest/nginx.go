@@ -40,6 +40,10 @@ http {
 	fastcgi_temp_path tmp;
 	uwsgi_temp_path tmp;
 	scgi_temp_path tmp;
+%s}
+`
+
+const nginxLimit = `
 	limit_req_zone $server_port zone=all:1m rate=%dr/s;
 	limit_req_status %d;
 	server {
@@ -50,15 +54,13 @@ http {
 			%s;
 		}
 	}
-}
 `
 
 // Nginx starts an nginx that answers a GET of any path within limit, and
 // returns its URL. It is stopped when the test ends.
 func Nginx(t testing.TB, limit LimitReq) string {
 	t.Helper()
-	program := LookPath(t, "nginx")
-	dir, addr := t.TempDir(), FreeAddr(t)
+	addr := FreeAddr(t)
 	burst := ""
 	if limit.Burst > 0 {
 		burst = fmt.Sprintf("burst=%d nodelay", limit.Burst)
@@ -67,7 +69,15 @@ func Nginx(t testing.TB, limit LimitReq) string {
 	if limit.Upstream != "" {
 		reply = "proxy_pass " + limit.Upstream
 	}
-	conf := fmt.Appendf(nil, nginxConf, limit.PerSecond, cmp.Or(limit.Status, http.StatusServiceUnavailable), addr, burst, reply)
+	startNginx(t, fmt.Sprintf(nginxLimit, limit.PerSecond, cmp.Or(limit.Status, http.StatusServiceUnavailable), addr, burst, reply))
+	return "http://" + addr
+}
+
+// startNginx starts an nginx with these directives in its http block.
+func startNginx(t testing.TB, directives string) {
+	t.Helper()
+	program, dir := LookPath(t, "nginx"), t.TempDir()
+	conf := fmt.Appendf(nil, nginxConf, directives)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), conf, 0o600))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "reply"), []byte("ok\n"), 0o600))
 
@@ -81,7 +91,6 @@ func Nginx(t testing.TB, limit LimitReq) string {
 		_, err := os.Stat(filepath.Join(dir, "nginx.pid"))
 		return err == nil
 	}, 10*time.Second, 5*time.Millisecond, "nginx did not start")
-	return "http://" + addr
 }
 
 // FreeAddr returns a loopback address that was free a moment ago, for a server

@@ -105,6 +105,8 @@ func (s *search) estimate(e *episode, now time.Time) {
 	}
 	target := min(hoped*(1-headroom), max(safe*(1-r.cut/2), r.pace*(1-r.cut)))
 	switch {
+	case r.retested() && target < retestFall*r.floor:
+		target = safe // so small a gain may be no more than a burst
 	case r.paced && calls < fairSample:
 		// A few unlucky calls must not leave one client of a crowd at a crawl.
 		target = max(target, min(r.target*scantCut, safe*fairSample))

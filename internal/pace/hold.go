@@ -60,7 +60,7 @@ type episode struct {
 func (e *episode) sparse() bool { return e.holds == 1 && 6*e.refusals < e.exposed }
 
 // dense reports whether the episode is too bad to be chance.
-func (e *episode) dense() bool { return e.holds >= 4 || e.refusals >= 3 && 2*e.refusals > e.exposed }
+func (e *episode) dense() bool { return e.holds >= 4 || e.refusals >= 4 && 2*e.refusals > e.exposed }
 
 // open reports whether the quota is known, and h stops no call.
 func (h *hold) open(f *flight, now time.Time) bool {

@@ -130,10 +130,15 @@ func (in *inference) resumed(t *traffic, e *episode, now time.Time) {
 	if r.overRate || e.dense() && !r.began.IsZero() {
 		in.reviewCut(t, &r, e.dense(), now)
 	}
-	if r.began.IsZero() || r.paced || !e.asked {
+	if r.began.IsZero() || r.paced {
 		return
 	}
-	if suspected := in.noise.waited(e); suspected {
+	noisy := e.asked && in.noise.waited(e, t.losesCalls(now))
+	// A wait says when to come back, not how fast to go. So one long hold is not
+	// taken for a window until a second bears it out, if that is cheap to draw.
+	cheap := r.calls > 2*float64(e.refusals+e.holds)
+	unproven := r.overRate && r.first && cheap && retestFall*in.search.pace < r.pace
+	if noisy || unproven {
 		in.retest(t, 0, now)
 	}
 }
@@ -141,7 +146,7 @@ func (in *inference) resumed(t *traffic, e *episode, now time.Time) {
 // reviewCut retests the pace if cutting it, as after r, does not seem to help.
 func (in *inference) reviewCut(t *traffic, r *stoppedRun, dense bool, now time.Time) {
 	in.noise.exceeded(r, dense)
-	if share := in.noise.futile(r.pace, t.losesCalls(now)); share > 0 && !r.retested() {
+	if share := in.noise.futile(r.pace, t.losesCalls(now)); share > 0 {
 		in.noise.suspect(share)
 		in.retest(t, 0, now)
 	}

@@ -93,6 +93,14 @@ func (t *tolerance) absorb(unpacedService bool) bool {
 
 func (t *tolerance) holdsNoOther() bool { return t.share > 0 && t.alone }
 
+// caution returns how many times the usual evidence it takes to suspect noise.
+func (t *tolerance) caution(losingCalls bool) int {
+	if losingCalls {
+		return 1
+	}
+	return 1 << t.limitSigns
+}
+
 // suspect starts to put up with this share of refusals.
 func (t *tolerance) suspect(share float64) {
 	t.share, t.credit = share, spareRefusals
@@ -101,7 +109,7 @@ func (t *tolerance) suspect(share float64) {
 
 // waited takes in an episode that named a wait and had no pace before it, and
 // reports whether noise is now suspected.
-func (t *tolerance) waited(e *episode) bool {
+func (t *tolerance) waited(e *episode, losingCalls bool) bool {
 	f := &t.followers
 	// One episode is never enough: answers overtake each other.
 	weight := min(1, 2*fairSample/float64(e.exposed))
@@ -110,7 +118,7 @@ func (t *tolerance) waited(e *episode) bool {
 	if e.dense() || f.share() > heavyNoise/2 {
 		*f = sample{}
 	}
-	if f.calls < float64(int(fairFollowers)<<t.limitSigns) {
+	if f.calls < float64(fairFollowers*t.caution(losingCalls)) {
 		return false
 	}
 	t.alone = true
@@ -127,6 +135,8 @@ func (t *tolerance) exceeded(r *stoppedRun, dense bool) {
 		}
 	}
 	switch d := &t.descent; {
+	case r.retested() && !dense:
+		d.cuts++
 	case r.retested():
 	case dense:
 		*d, t.limitSigns = descent{}, max(t.limitSigns, 1)
@@ -147,13 +157,17 @@ func (t *tolerance) exceeded(r *stoppedRun, dense bool) {
 // pace has been in vain, and otherwise 0.
 func (t *tolerance) futile(pace float64, losingCalls bool) float64 {
 	d := &t.descent
-	cuts, fall := futileCuts<<t.limitSigns, d.from/pace
-	most, leastFall := lightNoise, float64(int(2)<<t.limitSigns)
+	caution := t.caution(losingCalls)
+	cuts, fall := futileCuts*caution, d.from/pace
+	if d.cuts < cuts || fall < float64(2*caution) && !losingCalls {
+		return 0
+	}
+	most := lightNoise
 	if losingCalls || fall > collapse && d.cuts >= 3*cuts {
-		most, leastFall = heavyNoise, 2
+		most = heavyNoise
 	}
 	const margin = 1.5 // for chance
-	if d.cuts < cuts || fall < leastFall || margin*d.share() > most {
+	if margin*d.share() > most {
 		return 0
 	}
 	return min(2*margin*d.share(), most)

@@ -51,8 +51,8 @@ func (in *inference) retest(t *traffic, least float64, now time.Time) {
 	in.retested = now
 	in.slots.retest()
 	if s := &in.search; s.pace > 0 {
-		s.floor = s.target
-		s.pace = max(s.pace, s.target, least, 1/retestDoubling.Seconds())
+		s.floor = s.pace
+		s.pace = max(s.pace, least, 1/retestDoubling.Seconds())
 		t.run = run{}
 	}
 }

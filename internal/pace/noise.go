@@ -11,6 +11,9 @@ const (
 	lightNoise = 0.12
 	heavyNoise = 0.6
 
+	// The share that is put up with is at least chanceMargin times that seen.
+	chanceMargin = 1.5
+
 	// Cutting the pace is taken not to help after futileCuts that have halved it.
 	// Each sign of a real limit doubles both, up to maxLimitSigns times.
 	futileCuts    = 4
@@ -115,7 +118,11 @@ func (t *tolerance) waited(e *episode, losingCalls bool) bool {
 	weight := min(1, 2*fairSample/float64(e.exposed))
 	f.calls += weight * float64(e.exposed-1)
 	f.refused += weight * float64(e.refusals-1)
-	if e.dense() || f.share() > heavyNoise/2 {
+	most := heavyNoise / 2
+	if losingCalls {
+		most = heavyNoise / chanceMargin
+	}
+	if e.dense() || f.share() > most {
 		*f = sample{}
 	}
 	if f.calls < float64(fairFollowers*t.caution(losingCalls)) {
@@ -166,9 +173,8 @@ func (t *tolerance) futile(pace float64, losingCalls bool) float64 {
 	if losingCalls || fall > collapse && d.cuts >= 3*cuts {
 		most = heavyNoise
 	}
-	const margin = 1.5 // for chance
-	if margin*d.share() > most {
+	if chanceMargin*d.share() > most {
 		return 0
 	}
-	return min(2*margin*d.share(), most)
+	return min(2*chanceMargin*d.share(), most)
 }

@@ -172,10 +172,12 @@ func simOnRoute(route uint64, s simServer) simServer {
 func simAll(servers ...simServer) simServer {
 	return func(r simRequest) Answer {
 		for _, s := range servers {
-			if a := s(r); a.Verdict != Unknown {
+			if a := s(r); simTurnedAway(&a) {
 				return a
 			}
 		}
 		return Answer{}
 	}
 }
+
+func simTurnedAway(a *Answer) bool { return a.Verdict != Unknown || a.Fault != NoFault }

@@ -65,7 +65,7 @@ func (s *sim) backoff(n int) time.Duration {
 func (s *sim) exchange(route uint64, answered func(Answer)) {
 	s.after(simLeg+s.upTo(simJitter), func() {
 		back := simLeg + s.upTo(simJitter)
-		if a := s.server(simRequest{s.now, route, s.busy}); a.Verdict != Unknown {
+		if a := s.server(simRequest{s.now, route, s.busy}); simTurnedAway(&a) {
 			a.Wait += s.upTo(min(a.Wait/10, 50*time.Millisecond))
 			s.after(back, func() { answered(a) })
 			return
@@ -132,7 +132,7 @@ func (s *sim) client() *simClient {
 	return &simClient{sim: s, pacer: New(s.time()), options: o}
 }
 
-// job has workers on each client make calls one after another, so many in all.
+// simJob has workers on each client make calls one after another, so many in all.
 func simJob(calls, workers int, clients ...*simClient) *simScore {
 	score := new(simScore)
 	for _, c := range clients {

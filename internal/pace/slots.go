@@ -25,10 +25,11 @@ const (
 // A call in flight for longer than a refusal takes was admitted, and counts as
 // being worked on. That says something only if the work takes longer than the trip.
 type slots struct {
-	window int // calls allowed in flight; 0 for any
-	regain int // admissions for the next slot
-	grown  int
-	filled bool // the last call filled the window
+	window     int // calls allowed in flight; 0 for any
+	regain     int // admissions for the next slot
+	grown      int
+	filled     bool // the last call filled the window
+	lastFilled time.Time
 
 	refusalRTT time.Duration
 	recent     []time.Time // when the calls younger than that were sent
@@ -50,6 +51,9 @@ func (s *slots) next(w *Wait, f *flight, now time.Time) {
 
 func (s *slots) sent(f *flight, c Call) {
 	s.filled = f.pending.Calls()+1 >= s.window
+	if s.filled {
+		s.lastFilled = c.Sent
+	}
 	if f.rtt <= 2*s.refusalRTT {
 		return
 	}
@@ -67,15 +71,15 @@ func (s *slots) jitter() time.Duration { return s.refusalRTT / 8 }
 
 func (s *slots) admitted(f *flight, now time.Time) {
 	s.peak = max(s.peak, f.pending.Calls()+1-s.sentAfter(now.Add(-s.refusalRTT-s.jitter())))
+	if s.window > 0 && now.Sub(s.lastFilled) > max(memory, 4*f.rtt) {
+		s.window, s.proofs = 0, slotProofs-1 // out of date, but one refusal brings it back
+	}
 	if s.window == 0 || !s.filled {
 		return
 	}
 	s.grown++
 	if s.grown >= s.regain {
 		s.window, s.regain, s.grown = s.window+1, s.regain/2, 0
-	}
-	if s.peak > 2*s.level+1 {
-		s.window, s.proofs = 0, 0 // the limit is gone
 	}
 }
 

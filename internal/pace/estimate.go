@@ -77,15 +77,18 @@ func (s *search) blame() {
 // The stopped run's calls, over its time and the hold's, estimate the limit. The
 // hold may have been longer than it had to be, so that is only the safe pace to
 // resume at; the target counts just the part that was surely needed.
-func (s *search) estimate(e *episode, now time.Time) {
+func (s *search) estimate(e *episode, losingCalls bool, now time.Time) {
 	r := &s.stopped
 	calls, running := r.calls, r.ended.Sub(r.began)
 	scant := calls < fairSample && !r.paced
 	switch {
 	case !r.overRate:
 		return
+	case losingCalls && !r.paced && e.asked && e.mostlyAdmitted():
+		s.floor = 0 // it may be noise, which only more calls in flight can show
+		return
 	case r.retested() && scant:
-		s.set(r.floor, r.floor, r.cut, r.regain)
+		s.pace, s.floor = r.floor, 0
 		return
 	case calls == 0, scant && r.first, e.sparse() && !r.paced && !r.retested():
 		return // as likely passing trouble as a limit, and a limit is cheap to meet again
@@ -113,10 +116,16 @@ func (s *search) estimate(e *episode, now time.Time) {
 	case scant && !e.closed.After(r.ended):
 		target = unlimited // nothing shows where the limit is, so climb until it does
 	}
-	regain := max(r.regain, episodeRegain, r.calls/4)
-	if !r.first { // one hold alone may have been passing trouble
-		lost := target * now.Sub(e.closed).Seconds()
-		regain = max(regain, min(holdWorth*lost, runWorth*r.calls))
+	if target <= r.floor {
+		s.pace, s.floor = r.floor, 0 // and it grows on as before
+		return
 	}
-	s.set(max(safe, r.floor), max(target, r.floor), r.cut, regain)
+	regain := max(r.regain, episodeRegain, r.calls/4)
+	switch wasted := target * now.Sub(e.closed).Seconds(); {
+	case losingCalls && !scant: // retests will find a higher limit
+		regain = max(regain, holdWorth*wasted)
+	case !r.first: // one hold alone may have been passing trouble
+		regain = max(regain, min(holdWorth*wasted, runWorth*r.calls))
+	}
+	s.set(max(safe, r.floor), target, r.cut, regain)
 }

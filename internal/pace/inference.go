@@ -70,7 +70,7 @@ func (in *inference) sent(p *Pacer, c Call, slot time.Time) {
 	at, due := in.retestDue(&p.traffic, now)
 	switch {
 	case p.hold.probing:
-		s.estimate(p.hold.episode, now)
+		s.estimate(p.hold.episode, p.traffic.losesCalls(now), now)
 	case s.stale(c, slot):
 		in.retest(&p.traffic, unlimited, now)
 	case due && !at.After(now):
@@ -101,7 +101,9 @@ func (in *inference) refused(p *Pacer, c Call, now time.Time, a *Answer) refusal
 		}
 		return overConcurrency
 	}
-	if in.noise.absorb(in.unpacedService(p, now)) {
+	// A retest is not worth a second wait.
+	lenient := in.unpacedService(p, now) && (a.Wait == 0 || in.search.pace == 0)
+	if in.noise.absorb(lenient) {
 		return noise
 	}
 	return overRate
@@ -120,15 +122,18 @@ func (in *inference) trim(p *Pacer, c Call, now time.Time) {
 	r := s.describe(&p.traffic.run, c.Sent)
 	s.trim(&r)
 	s.trimmed = p.last
-	in.reviewCut(&p.traffic, &r, false, now)
+	in.reviewCut(p, &r, false, now)
 }
 
 // resumed draws the conclusions of an episode that has ended.
-func (in *inference) resumed(t *traffic, e *episode, now time.Time) {
+func (in *inference) resumed(p *Pacer, now time.Time) {
+	t, e := &p.traffic, p.hold.episode
 	r := in.search.stopped
 	in.search.stopped = stoppedRun{}
-	if r.overRate || e.dense() && !r.began.IsZero() {
-		in.reviewCut(t, &r, e.dense(), now)
+	// Other clients on a window can each stay within their tolerance, but not look like chance.
+	crowded := e.dense() && !r.began.IsZero() && !t.losesCalls(now)
+	if r.overRate || crowded {
+		in.reviewCut(p, &r, e.dense(), now)
 	}
 	if r.began.IsZero() || r.paced {
 		return
@@ -144,10 +149,14 @@ func (in *inference) resumed(t *traffic, e *episode, now time.Time) {
 }
 
 // reviewCut retests the pace if cutting it, as after r, does not seem to help.
-func (in *inference) reviewCut(t *traffic, r *stoppedRun, dense bool, now time.Time) {
+func (in *inference) reviewCut(p *Pacer, r *stoppedRun, dense bool, now time.Time) {
+	t, least := &p.traffic, 0.0
+	if t.losesCalls(now) {
+		least = futileCuts / max(p.minRTT, time.Millisecond).Seconds() // so that calls follow a refused one
+	}
 	in.noise.exceeded(r, dense)
 	if share := in.noise.futile(r.pace, t.losesCalls(now)); share > 0 {
 		in.noise.suspect(share)
-		in.retest(t, 0, now)
+		in.retest(t, least, now)
 	}
 }

@@ -114,8 +114,11 @@ func (t *tolerance) suspect(share float64) {
 // reports whether noise is now suspected.
 func (t *tolerance) waited(e *episode, losingCalls bool) bool {
 	f := &t.followers
-	// One episode is never enough: answers overtake each other.
-	weight := min(1, 2*fairSample/float64(e.exposed))
+	weight := 1.0
+	if e.closed.After(e.began) {
+		weight = fairFollowers / futileCuts // no rounding explains a call admitted during this wait
+	}
+	weight = min(weight, 2*fairSample/float64(e.exposed)) // one episode is never enough: calls overtake each other
 	f.calls += weight * float64(e.exposed-1)
 	f.refused += weight * float64(e.refusals-1)
 	most := heavyNoise / 2
@@ -166,7 +169,9 @@ func (t *tolerance) futile(pace float64, losingCalls bool) float64 {
 	d := &t.descent
 	caution := t.caution(losingCalls)
 	cuts, fall := futileCuts*caution, d.from/pace
-	if d.cuts < cuts || fall < float64(2*caution) && !losingCalls {
+	// A service's retests keep its pace from falling, but not its refusals from coming.
+	inVain := fall >= float64(2*caution) || losingCalls && chanceMargin*d.share() > lightNoise
+	if d.cuts < cuts || !inVain {
 		return 0
 	}
 	most := lightNoise

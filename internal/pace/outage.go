@@ -16,6 +16,11 @@ const (
 	// first to the last have failed. They come back sooner than the calls between
 	// them that are served, and not quite in order.
 	outageShare = 0.75
+
+	// On a host that fails many calls anyway, a row must also be unusual times as
+	// long as those, up to longestUsualRow, that ended within as many probes.
+	unusual         = 3
+	longestUsualRow = 16
 )
 
 // An outage is a row of failures. Once it has enough different calls, on routes
@@ -67,10 +72,10 @@ func (p *Pacer) failed(c Call, now time.Time, a *Answer, opts *Options, backoff 
 	o.first, o.last = min(o.first, c.Seq), max(o.last, c.Seq)
 	o.failures++
 	if !o.down() {
-		if counts && !slices.Contains(o.calls, c.ID) {
+		if counts && len(o.calls) < opts.OutageAfter && !slices.Contains(o.calls, c.ID) {
 			o.calls = append(o.calls, c.ID)
 		}
-		if len(o.calls) < opts.OutageAfter {
+		if len(o.calls) < opts.OutageAfter || float32(o.failures) < unusual*p.usualRow {
 			return false
 		}
 		o.began = now
@@ -111,6 +116,10 @@ func (p *Pacer) endOutage(now time.Time) {
 func (p *Pacer) served(c Call, now time.Time) {
 	if p.outage != nil && c.Seq < p.outage.first {
 		return // it was let in before the failures began
+	}
+	p.usualRow -= p.usualRow / minRegain
+	if o := p.outage; o != nil && o.probes <= unusual {
+		p.usualRow = max(p.usualRow, float32(min(o.failures, longestUsualRow)))
 	}
 	p.endOutage(now)
 	if p.routes.served(c.Route) {

@@ -15,6 +15,7 @@ type Pacer struct {
 	traffic  traffic
 	hold     hold
 	routes   routeHealth
+	usualRow float32    // of failures that were no outage, lately
 	outage   *outage    // nil while calls are served
 	inferred *inference // nil until the first refusal
 	meters   meters
@@ -114,6 +115,9 @@ func (p *Pacer) Adopt(c Call, latest uint64) {
 	p.last, p.sent = latest, limit.Later(p.sent, c.Sent)
 }
 
+// Arrived records a new call, before it waits or is sent.
+func (p *Pacer) Arrived(now time.Time) { p.traffic.arrive(&p.flight, now) }
+
 // Missed records that a call left the queue unsent, for want of time or room.
 func (p *Pacer) Missed(now time.Time) {
 	p.traffic.missed, p.traffic.serving, p.traffic.backlogged = now, now, now
@@ -210,7 +214,7 @@ func (p *Pacer) longestGuess(now time.Time) time.Duration {
 // resume ends an episode of refusals, since the latest call was not refused.
 func (p *Pacer) resume(now time.Time) {
 	if p.inferred != nil {
-		p.inferred.resumed(&p.traffic, p.hold.episode, now)
+		p.inferred.resumed(p, now)
 	}
 	p.hold.reopen(now)
 }

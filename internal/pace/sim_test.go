@@ -169,6 +169,7 @@ func (c *simClient) start(call *simCall) {
 	c.seq++
 	call.id, call.arrived = c.seq, c.now
 	call.score.calls++
+	c.pacer.Arrived(c.time())
 	c.enter(call)
 }
 

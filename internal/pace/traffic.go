@@ -85,7 +85,8 @@ func (r *run) uncount() { r.calls = max(0, r.calls-1) }
 type traffic struct {
 	run run
 
-	unprompted float32   // the share of calls that followed neither an answer nor a wait
+	unprompted float32   // the share of calls that came with no answer since the one before
+	arrived    time.Time // when the latest came
 	serving    time.Time // when the caller last behaved as a service
 	free       time.Time // when a call last went without waiting
 	backlogged time.Time // when calls had last been waiting for a while
@@ -110,14 +111,21 @@ func (t *traffic) sent(f *flight, c Call, newRun bool) {
 		t.backlogged = c.Sent
 	}
 
+	if idle {
+		t.serving = c.Sent
+	}
+}
+
+func (t *traffic) arrive(f *flight, now time.Time) {
 	// At least half of the calls that come at random are unprompted.
-	const slowly, fewest = 4 * smoothing, 0.2
+	const slowly, fewest = 4 * smoothing, 0.25
 	t.unprompted -= t.unprompted / slowly
-	if !c.Queued && f.sent.After(f.heard) && c.Sent.After(f.sent) {
+	if t.arrived.After(f.heard) && now.After(t.arrived) && !f.heard.IsZero() {
 		t.unprompted += 1.0 / slowly
 	}
-	if idle || t.unprompted > fewest {
-		t.serving = c.Sent
+	t.arrived = now
+	if t.unprompted > fewest {
+		t.serving = now
 	}
 }
 

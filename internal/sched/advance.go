@@ -25,6 +25,7 @@ import (
 const maxLag = 10 * time.Millisecond
 
 func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error) {
+	isNew := r.id == 0
 	if r.seq == 0 {
 		h.seq++
 		r.seq, r.id, r.shape = h.seq, cmp.Or(r.id, h.seq), match.Shape(r.Method, r.Path)
@@ -45,6 +46,9 @@ func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error)
 		h.advance(now) // in case pacers have changed hands
 	}
 	r.noteQuota(&p)
+	if isNew {
+		p.noteArrival(now)
+	}
 	if due, ok := h.free(r, &p, now); ok {
 		h.grant(r, &p, due, now, r.retry, permit)
 		return nil, nil

@@ -7,6 +7,16 @@ import (
 	"time"
 )
 
+// noteArrival tells the quotas of p of a new call, since how calls come shows
+// whether they would pile up under too slow a pace.
+func (p *path) noteArrival(now time.Time) {
+	for _, q := range p {
+		if q != nil {
+			q.pacer.Arrived(now)
+		}
+	}
+}
+
 // noteMissed tells the quotas of p of a call that is turned away for want of time
 // or room, since a pace that they have only guessed may be to blame.
 func (p *path) noteMissed(reason Reason, now time.Time) {

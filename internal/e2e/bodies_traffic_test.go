@@ -223,3 +223,18 @@ func TestUnexplained403IsALimitOnceAWaitHasCuredIt(t *testing.T) {
 		assert.Less(r, api.refused, 75)
 	})
 }
+
+func TestBanIsSatOutAndTeachesNoPace(t *testing.T) {
+	api := new(voicedAPI)
+	underConfig(t, polite.Config{Base: api}, func(r *rig) {
+		api.voice = func(*http.Request) (scripted, bool) {
+			if now := r.now(); now >= 2*sec && now < 122*sec {
+				return says(418, "Retry-After: 120").with(`{"code":-1003}`), false
+			}
+			return says(200), true
+		}
+		assert.Zero(r, r.voicedJob(4000, "POST order"))
+		assert.LessOrEqual(r, api.refused, 8, "only those in flight")
+		assert.Less(r, r.now(), 160*sec, "140 s would be ideal")
+	})
+}

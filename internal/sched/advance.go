@@ -36,15 +36,14 @@ func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error)
 	}
 	var p path
 	h.addConfigured(r, &p, now)
-	regrouping := h.limits.InferScope && p.mayRegroup()
-	if regrouping {
+	switch {
+	case h.limits.InferScope && p.mayRegroup():
 		h.tendScopes(r, &p, now)
+		h.settlePath(r, &p, now)
+	case h.buckets.changes > 0:
+		h.addLearned(r, &p, now)
 	}
-	h.addLearned(r, &p, now)
 	h.pin(&p)
-	if regrouping {
-		h.advance(now) // in case pacers have changed hands
-	}
 	r.noteQuota(&p)
 	if isNew {
 		p.noteArrival(now)

@@ -84,9 +84,10 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 	}
 
 	changes := h.buckets.changes
-	v := p.judge(r, res, readings)
+	v := verdict{path: p.path}
+	p.judge(r, res, readings, &v)
 	advice.Held, advice.Repeat = p.tellPacers(r, res, readings, &v)
-	if h.limits.InferScope {
+	if h.limits.InferScope && (res.Outcome != Answered || v.path.mayRegroup()) {
 		p.tellScopes(r, res, &v, advice.Held)
 	}
 	told, refuser := v.path, v.refuser
@@ -116,10 +117,7 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 	}
 	if !res.Final {
 		if h.limits.InferScope && told.mayRegroup() {
-			told = h.pathOf(r, now)
-			h.pin(&told)
-			h.advance(now)
-			h.unpin(&told)
+			h.settlePath(r, &told, now)
 		}
 		advice.ResumeAt, advice.TooLong = h.earliest(r, &told, nil, now)
 		advice.Latest = h.durations.latest(r, now)

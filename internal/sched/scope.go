@@ -115,7 +115,12 @@ func (q *quota) activateScopes() *scopes {
 }
 
 // base returns the narrowest quota that the user has set apart.
-func (p *path) base() *quota { return p.above(scopeLevel) }
+func (p *path) base() *quota {
+	if q := p[routeLevel]; q != nil {
+		return q
+	}
+	return p.above(routeLevel)
+}
 
 // learner returns the quota whose pacer learns from p's calls, but for what a
 // bucket or a counter does.
@@ -177,6 +182,17 @@ func (h *host) pauseAll(q *quota, until, now time.Time) {
 func (h *host) noteWidePause(q *quota) {
 	if h.limits.InferScope && q.key.level > scopeLevel {
 		q.ensureScopes().wideUntil = q.pacer.PausedUntil(&h.limits.Learning)
+	}
+}
+
+// settlePath works out the learned quotas of p afresh. That may hand pacers on,
+// and so may the calls that it sets moving, so it goes on until nothing moves.
+func (h *host) settlePath(r *Request, p *path, now time.Time) {
+	for moving := true; moving; {
+		h.advance(now)
+		p[bucketLevel], p[scopeLevel] = nil, nil
+		h.addLearned(r, p, now)
+		moving = h.marked.first != [levels]*quota{}
 	}
 }
 

@@ -20,7 +20,7 @@ func groupKey(partition *quota, g *scope.Group) quotaKey {
 // groupOf returns the quota of r at the scope level, or nil if it has none.
 func (h *host) groupOf(r *Request, partition *quota, testing bool, now time.Time) *quota {
 	s := partition.scopes
-	if s == nil || s.groups.Len() == 0 {
+	if s == nil || s.groups.Len() == 0 || !h.limits.InferScope {
 		return nil
 	}
 	g := s.groups.Find(&r.Kind)

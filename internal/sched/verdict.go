@@ -24,9 +24,8 @@ type verdict struct {
 }
 
 // judge learns what it can of buckets and scopes from an answer to r.
-func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading) verdict {
-	h, v := p.host, verdict{path: p.path}
-	partition, refused := p.path[partitionLevel], res.Outcome.holds()
+func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading, v *verdict) {
+	h, refused := p.host, res.Outcome.holds()
 	var bucket string
 	if h.limits.Learning.Headers {
 		bucket = h.learnBucket(r, res)
@@ -34,40 +33,39 @@ func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading) verd
 		readings = nil
 	}
 	if res.Fault != pace.NoFault {
-		p.judgeFault(r, res, &v)
+		p.judgeFault(r, res, v)
 	}
 	if !refused && bucket == "" && len(readings) == 0 {
-		return v
+		return
 	}
 
 	// A bucket or a counter takes a refusal only when it is the cause.
-	spent := slices.ContainsFunc(readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
-	global, byQuota := res.Scope == dialect.ScopeGlobal, spent || bucket != "" && res.Scope == dialect.ScopeBucket
-	if h.limits.InferScope {
-		if refused && !global && !byQuota && r.Route == "" && !v.grouped {
-			v.grouped = true
-			h.groupRefusal(r, partition, p.call.Sent, res)
+	isSpent := func(r dialect.Reading) bool { return r.Remaining <= 0 }
+	byQuota := refused && (slices.ContainsFunc(readings, isSpent) || bucket != "" && res.Scope == dialect.ScopeBucket)
+	global := res.Scope == dialect.ScopeGlobal
+	if h.limits.InferScope && refused && !global && !byQuota && r.Route == "" && !v.grouped {
+		v.grouped = true
+		h.groupRefusal(r, p.path[partitionLevel], p.call.Sent, res)
+	}
+	if h.limits.InferScope && len(readings) > 0 {
+		if s := p.path.base().ensureScopes(); refused || !s.counters.Expects(&r.Kind, bucket, readings) {
+			h.count(r, &p.path, &scope.Report{Kind: r.Kind, Bucket: bucket, Sent: p.call.Sent, Heard: res.At, Admitted: !refused}, readings)
 		}
-		if len(readings) > 0 {
-			report := scope.Report{Kind: r.Kind, Bucket: bucket, Sent: p.call.Sent, Heard: res.At, Admitted: !refused}
-			h.count(r, &p.path, &report, readings)
-		}
-		v.path[scopeLevel] = h.groupOf(r, partition, false, res.At)
 	}
 	if bucket != "" || v.path[bucketLevel] != nil || v.path.mayRegroup() {
+		v.path[scopeLevel] = h.groupOf(r, p.path[partitionLevel], false, res.At)
 		v.path[bucketLevel] = h.counterOf(r, &v.path, bucket, res.At)
 	}
 	v.subject = v.path.leaf()
 	switch {
 	case !refused:
 	case global:
-		v.refuser = partition
+		v.refuser = p.path[partitionLevel]
 	case byQuota:
 		v.refuser = v.subject
 	default:
 		v.refuser = v.path.learner()
 	}
-	return v
 }
 
 // judgeFault finds the quota that is to learn from a fault.

@@ -176,6 +176,25 @@ func (cs *Counters) lowUsers(c Counter) *users {
 	return &cs.low
 }
 
+// Expects reports whether readings say so nearly what the last did, of a call as
+// good as the same, that Read need not be told. That is the usual case.
+func (cs *Counters) Expects(k *Kind, bucket string, readings []dialect.Reading) bool {
+	const nearly = 64 // parts of the limit
+	t := cs.latest
+	if t == nil || cs.erratic > 0 || int(t.last.count) != len(readings) || t.key.bucket != hash(bucket) {
+		return false
+	}
+	for i := range readings {
+		now, was := &readings[i], &t.last.tallies[i]
+		spent := was.remaining - now.Remaining
+		if now.Limit != was.limit || spent <= 0 || spent > now.Limit/nearly || now.Remaining <= now.Limit/2 {
+			return false
+		}
+	}
+	// The second of two alike calls is not expected: it shows that their values recur.
+	return t.mark.count > 0 && t.last.kind.values.differences(&k.values)&^k.ids == 0
+}
+
 // Read takes in a report and its readings.
 func (cs *Counters) Read(r *Report, readings []dialect.Reading) Recount {
 	var s sample

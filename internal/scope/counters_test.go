@@ -180,6 +180,20 @@ func TestStrangerIsUnlikeThoseThatSpentTheQuota(t *testing.T) {
 	assert.False(t, r.Stranger(kind("GET /b as=x"), false))
 }
 
+func TestOnlyASmallFallForAnAlikeCallIsExpected(t *testing.T) {
+	r := newReader()
+	r.read("GET /a/1", 4001, 5000)
+	r.read("GET /a/2", 4000, 5000)
+	expects := func(line string, remaining, limit int64) bool {
+		return r.Expects(kind(line), "", []dialect.Reading{{Name: "quota", Limit: limit, Remaining: remaining}})
+	}
+	assert.True(t, expects("GET /a/3", 3999, 5000))
+	assert.False(t, expects("GET /b/3", 3999, 5000))
+	assert.False(t, expects("GET /a/3", 4001, 5000))
+	assert.False(t, expects("GET /a/3", 3000, 5000))
+	assert.False(t, expects("GET /a/3", 3999, 6000))
+}
+
 func TestCountersAreBounded(t *testing.T) {
 	r := newReader()
 	for i := range 10_000 {

@@ -59,9 +59,10 @@ type SharedQuota struct {
 	// Pause is for how much longer the server has asked that nothing be sent.
 	Pause time.Duration
 
-	// Holds are pauses for some of the quota's calls only. A store keeps them
-	// and hands them back in every [Lease], and the members obey them.
-	Holds []Hold
+	// Holds are pauses for some of the quota's calls only, by an opaque name for
+	// those. A store keeps the longest under each name and hands them back in
+	// every [Lease], and the members obey them.
+	Holds map[string]time.Duration
 
 	// Pace is the calls a second that this member has learned from refusals. It
 	// is zero if there is no news of that, and negative if the pace has been dropped.
@@ -77,12 +78,6 @@ type SharedQuota struct {
 	Stamp   int64
 	Members int
 	Spent   []int
-}
-
-// A Hold is a pause for the calls of one scope.
-type Hold struct {
-	Scope string // as in [QuotaID]
-	For   time.Duration
 }
 
 // A ReportedQuota is what a server says is left of a window.
@@ -128,9 +123,8 @@ type Lease struct {
 	// Members is, for each quota, how many members have drawn on it lately.
 	Members []int
 
-	// Holds are those that any member has reported for the quotas, and that
-	// have yet to end.
-	Holds []Hold
+	// Holds is what is left of those that any member has reported for the quotas.
+	Holds map[string]time.Duration
 
 	// Paces is, for each quota, the learned pace that was last reported, or zero.
 	Paces []float64
@@ -161,8 +155,8 @@ func replyOf(l Lease) fleet.Reply {
 		Calls: l.Calls, Wait: l.Wait, Gap: l.Gap, Valid: l.Valid, Paused: l.Paused,
 		Members: l.Members, Paces: l.Paces, Stamp: l.Stamp, Booking: l.Booking,
 	}
-	for _, h := range l.Holds {
-		r.Holds = append(r.Holds, fleet.Pause(h))
+	for scope, left := range l.Holds {
+		r.Holds = append(r.Holds, fleet.Pause{Scope: scope, For: left})
 	}
 	return r
 }
@@ -190,8 +184,11 @@ func sharedQuotaOf(q fleet.Quota) SharedQuota {
 		shared.Rates = append(shared.Rates, rateOf(q.Rules[i]))
 		shared.Spent = append(shared.Spent, clampInt(spent))
 	}
+	if len(q.Holds) > 0 {
+		shared.Holds = make(map[string]time.Duration, len(q.Holds))
+	}
 	for _, h := range q.Holds {
-		shared.Holds = append(shared.Holds, Hold(h))
+		shared.Holds[h.Scope] = h.For
 	}
 	for _, w := range q.Reported {
 		shared.Reported = append(shared.Reported, ReportedQuota{w.Name, w.Unit, clampInt(w.Limit), clampInt(w.Remaining), w.Reset})

@@ -44,7 +44,7 @@ func TestClockSetBack(t *testing.T) {
 			r.Member("b").On("/reported").IsPaused(time.Minute)
 			lease := r.Member("b").On("/paused").Ask(1)
 			assert.Equal(r, time.Minute, lease.Wait)
-			assert.Equal(r, []polite.Hold{{Scope: "x", For: sec}}, lease.Holds)
+			assert.Equal(r, map[string]time.Duration{"x": sec}, lease.Holds)
 			assert.Equal(r, []float64{3, 0}, lease.Paces)
 			r.Pass(time.Minute)
 			r.Member("b").On("/paused").Gets(0)

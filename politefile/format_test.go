@@ -37,7 +37,7 @@ func TestReadsVersion1(t *testing.T) {
 	r.Member("c").On("/turns", storetest.Bucket(1, time.Minute, 2)).Leaving(0.5).IsPutOff(119*sec - 25*ms)
 
 	learned := r.Member("c").On("/learned").Ask(0)
-	assert.Equal(t, []polite.Hold{{Scope: "x", For: 59 * sec}}, learned.Holds)
+	assert.Equal(t, map[string]time.Duration{"x": 59 * sec}, learned.Holds)
 	assert.Equal(t, []float64{2.5, 0}, learned.Paces)
 
 	lost := r.Member("b").On("/lost", storetest.Fixed(100, time.Hour)).Having(10)

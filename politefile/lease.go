@@ -3,7 +3,6 @@ package politefile
 // This file decides a lease, by the rules that package storetest holds every store to.
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -53,16 +52,15 @@ func (r *request) answer(records map[key]*record, now instant) polite.Lease {
 	return lease
 }
 
-func (d *decision) holds() []polite.Hold {
-	ends := map[string]instant{}
+func (d *decision) holds() map[string]time.Duration {
+	holds := map[string]time.Duration{}
 	for _, rec := range d.records {
 		for scope, end := range rec.Holds {
-			ends[scope] = max(ends[scope], end)
+			holds[scope] = max(holds[scope], end-d.now)
 		}
 	}
-	var holds []polite.Hold
-	for _, scope := range slices.Sorted(maps.Keys(ends)) {
-		holds = append(holds, polite.Hold{Scope: scope, For: ends[scope] - d.now})
+	if len(holds) == 0 {
+		return nil
 	}
 	return holds
 }

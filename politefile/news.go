@@ -64,8 +64,8 @@ func (rec *record) hear(r *request, q quota, now instant, isNew bool) {
 	for _, count := range q.reported {
 		rec.report(count, now)
 	}
-	for _, h := range q.holds {
-		rec.hold(h.Scope, now+h.For)
+	for scope, left := range q.holds {
+		rec.hold(scope, now+left)
 	}
 	switch {
 	case q.pace > 0:

@@ -103,7 +103,7 @@ func TestNamesStayText(t *testing.T) {
 	a := r.Member(odd, polite.Rate{N: 1, Per: sec, Unit: odd}).Costing(odd, 1).Holding(odd, time.Hour).Seeing(9, 9, time.Hour)
 	a.Quotas[0].Reported[0].Name = odd
 	a.Gets(0, sec)
-	assert.Equal(t, []polite.Hold{{Scope: odd, For: time.Hour}}, a.Ask(0).Holds)
+	assert.Equal(t, map[string]time.Duration{odd: time.Hour}, a.Ask(0).Holds)
 }
 
 func TestWaitForTheLockEndsWithTheContext(t *testing.T) {

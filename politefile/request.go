@@ -61,7 +61,7 @@ type quota struct {
 	key      key
 	rates    []statedRate
 	pause    time.Duration
-	holds    []polite.Hold
+	holds    map[string]time.Duration
 	pace     float64
 	reported []polite.ReportedQuota
 	stamp    time.Duration
@@ -107,6 +107,7 @@ func newQuota(shared polite.SharedQuota) (quota, error) {
 	q := quota{
 		key:     keyOf(shared.Quota),
 		pause:   ticks(shared.Pause),
+		holds:   map[string]time.Duration{},
 		pace:    finite(shared.Pace),
 		stamp:   time.Duration(shared.Stamp),
 		members: int64(clamp(shared.Members, 1, maxMembers)),
@@ -122,9 +123,9 @@ func newQuota(shared polite.SharedQuota) (quota, error) {
 		}
 		q.rates = append(q.rates, stated)
 	}
-	for _, h := range shared.Holds {
-		if h.Scope != "" && h.For > 0 {
-			q.holds = append(q.holds, polite.Hold{Scope: h.Scope, For: ticks(h.For)})
+	for scope, left := range shared.Holds {
+		if scope != "" && left > 0 {
+			q.holds[scope] = ticks(left)
 		}
 	}
 	for _, w := range shared.Reported {

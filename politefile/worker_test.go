@@ -107,7 +107,7 @@ func (o orders) get(client *http.Client) string {
 // lease pads its record, so that the file is replaced every few leases.
 func (o orders) lease(store *Store) string {
 	req := tenantRequest("worker", 0, o.Rates[0])
-	req.Quotas[0].Holds = []polite.Hold{{Scope: strings.Repeat("x", minAppended/4), For: day}}
+	req.Quotas[0].Holds = map[string]time.Duration{strings.Repeat("x", minAppended/4): day}
 	lease, err := store.Lease(context.Background(), req)
 	switch {
 	case err != nil:

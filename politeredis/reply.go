@@ -3,8 +3,6 @@ package politeredis
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/polite/polite"
@@ -41,12 +39,15 @@ func parseReply(text string) (polite.Lease, error) {
 	if r.Calls > 0 {
 		lease.Booking = r.Now + r.Wait
 	}
-	for _, scope := range slices.Sorted(maps.Keys(r.Holds)) {
-		left, err := r.Holds[scope].Int64()
+	if len(r.Holds) > 0 {
+		lease.Holds = make(map[string]time.Duration, len(r.Holds))
+	}
+	for scope, digits := range r.Holds {
+		left, err := digits.Int64()
 		if err != nil {
 			return polite.Lease{}, fmt.Errorf("the script's reply: %w", err)
 		}
-		lease.Holds = append(lease.Holds, polite.Hold{Scope: scope, For: time.Duration(left) * time.Microsecond})
+		lease.Holds[scope] = time.Duration(left) * time.Microsecond
 	}
 	return lease, nil
 }

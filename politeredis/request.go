@@ -100,9 +100,9 @@ func newQuota(shared polite.SharedQuota) (quota, error) {
 		}
 		q.Rates = append(q.Rates, rate)
 	}
-	for _, h := range shared.Holds {
-		if h.Scope != "" && h.For > 0 {
-			q.Holds = append(q.Holds, hold{h.Scope, micros(h.For)})
+	for scope, left := range shared.Holds {
+		if scope != "" && left > 0 {
+			q.Holds = append(q.Holds, hold{scope, micros(left)})
 		}
 	}
 	for _, w := range shared.Reported {

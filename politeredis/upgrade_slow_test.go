@@ -80,7 +80,7 @@ func TestFirstReleaseKeepsWhatItDoesNotKnow(t *testing.T) {
 	assert.EqualValues(t, 1, oldCalls())
 
 	lease := r.Member("new", rate).Ask(0)
-	assert.Equal(t, []polite.Hold{{Scope: "s", For: 5 * time.Hour}}, lease.Holds)
+	assert.Equal(t, map[string]time.Duration{"s": 5 * time.Hour}, lease.Holds)
 	assert.Equal(t, []float64{7}, lease.Paces)
 	assert.Greater(t, r.client.PTTL(t.Context(), r.mainKey()+learnedSuffix).Val(), 24*time.Hour)
 	assert.Equal(t, 4, r.Member("new", rate).TakesAll())

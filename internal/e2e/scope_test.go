@@ -240,13 +240,14 @@ func keepHolds(s *memoryStore) {
 	until, read := map[string]time.Time{}, 0
 	s.edit = func(lease *polite.Lease) {
 		for ; read < len(s.asked); read++ {
-			for _, hold := range s.asked[read].Quotas[0].Holds {
-				until[hold.Scope] = time.Now().Add(hold.For)
+			for scope, left := range s.asked[read].Quotas[0].Holds {
+				until[scope] = time.Now().Add(left)
 			}
 		}
+		lease.Holds = map[string]time.Duration{}
 		for scope, end := range until {
 			if left := time.Until(end); left > 0 {
-				lease.Holds = append(lease.Holds, polite.Hold{Scope: scope, For: left})
+				lease.Holds[scope] = left
 			}
 		}
 	}

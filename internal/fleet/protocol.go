@@ -39,7 +39,7 @@ type Quota struct {
 	Spent    []int64
 }
 
-// A Pause mirrors polite.Hold.
+// A Pause is one of polite.SharedQuota's Holds.
 type Pause struct {
 	Scope string
 	For   time.Duration

@@ -9,8 +9,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/polite/polite"
 )
 
 func testHolds(s suite) {
@@ -19,9 +17,9 @@ func testHolds(s suite) {
 		r.Pass(sec)
 		lease := r.Member("b").Holding("y", sec).Ask(1)
 		assert.Equal(r, 1, lease.Calls)
-		assert.Equal(r, []polite.Hold{{Scope: "x", For: 59 * sec}, {Scope: "y", For: time.Hour - sec}}, lease.Holds)
+		assert.Equal(r, map[string]time.Duration{"x": 59 * sec, "y": time.Hour - sec}, lease.Holds)
 		r.Pass(30*time.Minute - sec)
-		assert.Equal(r, []polite.Hold{{Scope: "y", For: 30 * time.Minute}}, r.Member("c").Ask(0).Holds)
+		assert.Equal(r, map[string]time.Duration{"y": 30 * time.Minute}, r.Member("c").Ask(0).Holds)
 		r.Pass(30 * time.Minute)
 		assert.Nil(r, r.Member("c").Ask(0).Holds)
 	})
@@ -30,7 +28,7 @@ func testHolds(s suite) {
 		r.Member("a").On("/other").Holding("z", time.Hour).Ask(0)
 		lease := r.Member("b").On("/route").Holding("x", time.Minute).Pausing(sec).Ask(1)
 		assert.True(r, lease.Paused)
-		assert.Equal(r, []polite.Hold{{Scope: "x", For: time.Minute}, {Scope: "y", For: time.Hour}}, lease.Holds)
+		assert.Equal(r, map[string]time.Duration{"x": time.Minute, "y": time.Hour}, lease.Holds)
 	})
 	s.run("a quota keeps the 64 that end last", func(r *Rig) {
 		a := r.Member("a")
@@ -40,7 +38,9 @@ func testHolds(s suite) {
 		}
 		holds := a.Ask(0).Holds
 		require.Len(r, holds, 64)
-		assert.Equal(r, polite.Hold{Scope: "037", For: 37 * time.Minute}, holds[0])
+		for minutes := 37; minutes <= 100; minutes++ {
+			assert.Equal(r, time.Duration(minutes)*time.Minute, holds[fmt.Sprintf("%03d", minutes)])
+		}
 	})
 }
 

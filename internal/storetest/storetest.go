@@ -139,7 +139,10 @@ func (m *Member) Pausing(d time.Duration) *Member { m.Quotas[0].Pause = d; retur
 
 // Holding adds a hold on the narrowest quota to the next request.
 func (m *Member) Holding(scope string, d time.Duration) *Member {
-	m.Quotas[0].Holds = append(m.Quotas[0].Holds, polite.Hold{Scope: scope, For: d})
+	if m.Quotas[0].Holds == nil {
+		m.Quotas[0].Holds = map[string]time.Duration{}
+	}
+	m.Quotas[0].Holds[scope] = d
 	return m
 }
 

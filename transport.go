@@ -22,7 +22,8 @@ import (
 //
 // The zero Transport is ready to use, with the defaults of [Config]. It is safe
 // for concurrent use, and should be shared: it can only pace the calls that it
-// sees. It runs no goroutine while idle and needs no closing.
+// sees. It needs no closing. Its queues run no goroutine; with a [Store], requests
+// to that run in the background, and may go on briefly after the last call.
 type Transport struct {
 	updating sync.Mutex
 	settings atomic.Pointer[settings]
@@ -144,11 +145,19 @@ func (t *Transport) current() (*settings, error) {
 // RoundTrip sends req when its quota allows, as many times as is useful and
 // safe.
 //
-// A call that was sent ends with its last outcome: the error from the base
-// transport, or the response, even a 429. A call that was never sent ends with
-// a [*WaitError], [ErrQueueFull], [ErrCostTooHigh], [ErrStoreDown] or the cause
-// of its context's cancellation; or else with an error that names a fault in the
-// request itself, such as a bad argument to [WithCost] or a body that cannot be read.
+// A call that was sent ends with its last outcome: the response, even a 429, the
+// error from the base transport, or a timeout from [Policy.AttemptTimeout]. A
+// response that is cut off in mid-body is not resumed.
+//
+// A call that was never sent ends with one of these:
+//
+//   - a [*WaitError], [ErrQueueFull], [ErrCostTooHigh] or [ErrStoreDown];
+//   - an error that names a fault in the request: no URL, a bad argument to
+//     [WithCost] or [WithIdempotencyKey], or a body that cannot be opened or read;
+//   - the cause of its context's cancellation, which can also end one that was sent.
+//
+// A redirect that turns a write into a GET is the exception. If it cannot be sent,
+// the error matches none of the first four, since the write itself was answered.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	c := call{transport: t, req: req, ctx: req.Context(), body: replay.Of(req)}
 	defer c.cleanUp()

@@ -19,7 +19,7 @@ const (
 	// hold may have wasted, so that holds take a small share of the time. It is bounded by
 	// runWorth times the calls that the estimate rests on.
 	holdWorth = 30
-	runWorth  = 1.5
+	runWorth  = 4
 
 	// fairSample is how many calls it takes for a share of them to mean something.
 	fairSample = 8

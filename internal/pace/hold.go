@@ -59,7 +59,9 @@ type episode struct {
 // admitted, so that no limit can have been reached.
 func (e *episode) sparse() bool { return e.holds == 1 && 6*e.refusals < e.exposed }
 
-func (e *episode) mostlyAdmitted() bool { return e.exposed >= fairSample && e.refusals <= e.exposed*2/5 }
+func (e *episode) mostlyAdmitted() bool {
+	return e.exposed >= fairSample && e.refusals <= e.exposed*2/5
+}
 
 // dense reports whether the episode is too bad to be chance.
 func (e *episode) dense() bool { return e.holds >= 4 || e.refusals >= 4 && 2*e.refusals > e.exposed }

@@ -134,6 +134,18 @@ func TestClonedMetersShareNothing(t *testing.T) {
 	assert.Equal(t, play().meters, original.meters)
 }
 
+func TestClientsWithSlowAnswersUseMostOfAShortWindow(t *testing.T) {
+	const n = 72
+	run := meteredRun{server: meteredFixedWindow(n, time.Second), lasts: 100 * time.Second, work: 500 * time.Millisecond}
+	var flows []*meteredCalls
+	for client := range 10 {
+		flows = append(flows, &meteredCalls{client: client, workers: 8})
+	}
+	run.play(flows...)
+	assert.Greater(t, run.speed(n, time.Second), 0.7)
+	assert.Less(t, run.refusals(), 0.05)
+}
+
 func TestClientsOfOneQuotaDoNotStormIt(t *testing.T) {
 	for _, tt := range []struct {
 		algorithm string

@@ -36,6 +36,16 @@ func TestJobFindsALimitThatIsNotReported(t *testing.T) {
 	}
 }
 
+// Each refusal costs a whole second, in which the window would have admitted all its calls.
+func TestJobSeldomRunsIntoALimitWhoseWaitIsRoundedUp(t *testing.T) {
+	const calls, n = 4000, 100
+	for seed := range uint64(3) {
+		s := newSim(seed, 0, simRetryAfter(simSlidingCounter(n, time.Second)))
+		_, speed := simJobTakes(s, calls, 32, calls/n*time.Second)
+		assert.Greater(t, speed, 0.8)
+	}
+}
+
 func TestJobFollowsALimitThatMoves(t *testing.T) {
 	for _, after := range []int{5, 80} {
 		const calls, before, moves = 8000, 20, 100 * time.Second

@@ -20,8 +20,10 @@ const (
 	shareGain = 0.1
 
 	// shareCaution is the part of our share that is spent on one reading, since
-	// the others' calls in flight are not in it.
+	// the others' calls in flight are not in it. Later readings release the rest,
+	// unless answers are so slow that a window holds fewer than fewRounds of them.
 	shareCaution = 0.5
+	fewRounds    = 4
 
 	// bucketCalls is the least level at which a shared bucket is kept: enough
 	// that clients which happen to call together do not empty it. maxBucketLevel
@@ -57,6 +59,7 @@ type sharing struct {
 	memory    int8    // readings left before the others are taken to have gone
 	ours, all float64 // what we, and everyone, spent lately
 	contested bool    // the quota has been seen to run low
+	slow      bool    // a window holds fewer than fewRounds of answers
 	pace      float64 // for a refill at its target level, in units a second
 	throttled bool    // that pace timed the last call
 }
@@ -70,8 +73,11 @@ func (s *sharing) confirm() { s.memory, s.contested = sharingMemory, true }
 
 // portion returns the part of the reported remainder that we may spend.
 func (s *sharing) portion(f *flight) float64 {
-	if !s.active(f) {
+	switch {
+	case !s.active(f):
 		return 1
+	case s.slow:
+		return s.share(f)
 	}
 	return shareCaution * s.share(f)
 }
@@ -130,6 +136,7 @@ func (m *meter) measureSharing(f *flight, r *reading, ch charge) {
 	if fell > 0 && ours > 0 {
 		s.ours, s.all = s.ours*shareDecay+ours, s.all*shareDecay+fell
 	}
+	s.slow = m.isWindow() && f.rtt > m.longest/fewRounds
 	if m.sharesRefill(f) {
 		m.steer(f, r, ch)
 	} else {

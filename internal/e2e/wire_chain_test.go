@@ -98,6 +98,22 @@ func TestKeyDoesNotMakeAProxyResend(t *testing.T) {
 	}
 }
 
+// A blank key promises nothing, yet net/http goes by the header's name alone.
+func TestBlankKeyDoesNotMakeNetHTTPResend(t *testing.T) {
+	origin, executed := dyingOrigin(t)
+	client := politeOver(t, origin.Client().Transport, polite.Policy{})
+	for _, blank := range [][]string{nil, {""}} {
+		_, err := statusOf(client.Get(origin.URL))
+		require.NoError(t, err)
+		req, err := http.NewRequest(http.MethodPost, origin.URL, nil)
+		require.NoError(t, err)
+		req.Header["Idempotency-Key"] = blank
+		_, err = statusOf(client.Do(req))
+		require.Error(t, err)
+		assert.EqualValues(t, 1, executed.Swap(0), "key %q", blank)
+	}
+}
+
 // Loggers and signers read the body, and some leave a GetBody behind.
 func TestKeyDoesNotMakeNetHTTPResendBehindABufferingMiddleware(t *testing.T) {
 	origin, executed := dyingOrigin(t)

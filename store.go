@@ -35,7 +35,7 @@ type LeaseRequest struct {
 	Calls int
 	Cost  map[string]int
 
-	// MaxWait is how long the first call can wait. Nothing later is reserved.
+	// MaxWait is how far ahead the first call may be reserved.
 	MaxWait time.Duration
 
 	// Span is for how long a lease has to last if this member is to fetch the

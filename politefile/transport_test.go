@@ -122,3 +122,27 @@ func TestLearnedPaceSparesTheNextRunRefusals(t *testing.T) {
 		assert.Less(t, refusals(), first)
 	})
 }
+
+// Cron starts a job under timeout(1), which kills it while it waits for its quota.
+func TestRunsKilledWhileWaitingLeaveLaterRunsTheirQuota(t *testing.T) {
+	const perDay, days = 12, 3
+	for _, rate := range []polite.Rate{storetest.Fixed(perDay, day), storetest.Sliding(perDay, day), storetest.Bucket(perDay, day, 1)} {
+		t.Run(rate.String(), func(t *testing.T) {
+			path := tempPath(t)
+			synctest.Test(t, func(t *testing.T) {
+				api := politetest.New(politetest.Config{})
+				for range days * 24 {
+					transport := newTransport(t, path, polite.Config{Base: api, Default: polite.Policy{Rates: []polite.Rate{rate}}})
+					ctx, kill := context.WithCancel(t.Context())
+					time.AfterFunc(5*time.Minute, kill)
+					nextRun := time.After(time.Hour)
+					for range 3 {
+						_ = get(ctx, transport, "")
+					}
+					<-nextRun
+				}
+				assert.Equal(t, days*perDay, api.Counts().Admitted)
+			})
+		})
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -238,5 +239,29 @@ func TestReserveOfAReportedWindowAcrossAFleet(t *testing.T) {
 			assert.True(w, fleet[i%3].succeeds(polite.WithPriority(w.Context(), 1), sec), "call %d", i)
 		}
 		assert.Zero(w, api.Counts().Refused)
+	})
+}
+
+// A newcomer's first long wait is not booked, and must not leave it behind for good.
+func TestSlowRateIsSharedEvenly(t *testing.T) {
+	newRig(t).inWorld("", func(w *world) {
+		const each = 10
+		var fleet []*process
+		for i := range time.Duration(4) {
+			p := w.start(i*10*ms, rated(polite.PerMinute(1)))
+			fleet = append(fleet, p)
+			w.calls.Go(func() {
+				req, _ := http.NewRequestWithContext(w.Context(), http.MethodGet, "https://api.test/x", nil)
+				for w.now() < 4*each*time.Minute {
+					_, err := p.transport.RoundTrip(req)
+					assert.NoError(w, err)
+				}
+			})
+			time.Sleep(25 * sec)
+		}
+		assert.Equal(w, 4*each, w.sentBetween(0, 4*each*time.Minute))
+		for _, p := range fleet {
+			assert.InDelta(w, each+1, p.count, 2)
+		}
 	})
 }

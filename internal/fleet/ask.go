@@ -33,6 +33,11 @@ const (
 	// maxSpan keeps a store that is slow for a moment from handing out long leases.
 	maxSpan = 500 * time.Millisecond
 
+	// A process that waits with no deadline may be killed first, and runs that are
+	// would book each other's slots for ever further ahead. So it books no further
+	// than this until it has sat out a longer wait.
+	firstHorizon = 5 * time.Second
+
 	// minAskGap keeps a store that grants nothing from being asked in a loop.
 	minAskGap = time.Millisecond
 
@@ -83,7 +88,13 @@ func (h *Host) Ask(quotas []Report, d Demand, now time.Time) *Exchange {
 	if d.Probing {
 		calls = 1
 	}
-	return h.ask(quotas, d, calls, now)
+	tentative := d.MaxWait == limit.Forever && !ls.waitedLong
+	if tentative {
+		d.MaxWait = firstHorizon
+	}
+	x := h.ask(quotas, d, calls, now)
+	x.tentative = tentative
+	return x
 }
 
 // RunsLow reports whether to call AskAhead, now that a call of d has been spent.
@@ -201,6 +212,10 @@ func (x *Exchange) takeLease(r Reply, now time.Time) (lapses time.Time) {
 		return time.Time{}
 	case r.Calls <= 0:
 		l.denied = r.Wait > x.Request.MaxWait
+		if l.denied && x.tentative {
+			l.denied, ls.waitedLong = false, true
+			r.Wait -= x.accounts[0].headStart(r.Wait)
+		}
 		l.next = now.Add(max(r.Wait, minAskGap))
 		if !l.denied {
 			// So that the next request reaches the store in time.
@@ -223,6 +238,12 @@ func (x *Exchange) takeLease(r Reply, now time.Time) (lapses time.Time) {
 		return l.expires
 	}
 	return time.Time{}
+}
+
+// headStart returns how early to come back from a wait that is not booked, so that
+// the slot goes to the process that has waited longest and sent least.
+func (a *Account) headStart(wait time.Duration) time.Duration {
+	return min(wait/1000, firstHorizon/2) / time.Duration(1+a.sent)
 }
 
 // missLease records that the store is down, and x has brought no lease.

@@ -52,6 +52,8 @@ type leases struct {
 	want    int           // calls that the next could use
 	backlog time.Duration // the last answer's wait
 
+	waitedLong bool // for longer than firstHorizon, by the time of the next request
+
 	lastSent time.Time
 	lastCost limit.Cost
 	steady   int // calls in a row that came soon after the one before, and were like it

@@ -45,6 +45,8 @@ type Exchange struct {
 	settled  []settlement
 	began    time.Time
 	epoch    uint32
+
+	tentative bool // the call can wait for longer than the request says
 }
 
 // Begin notes that the request goes out only now. It needs no lock.

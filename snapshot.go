@@ -33,7 +33,8 @@ type QuotaState struct {
 
 	// Remaining is what is left of the tightest window that is configured or
 	// quota that the server reports, or -1 if there is neither. Unit is empty for
-	// requests. Reset is when more comes, or zero if that is not known.
+	// requests. Reset is when more comes, or zero if that is not known. With a
+	// Store, what other processes have spent counts as of this one's last call.
 	Remaining int64
 	Unit      string
 	Reset     time.Time

@@ -123,6 +123,10 @@ type Lease struct {
 	// Members is, for each quota, how many members have drawn on it lately.
 	Members []int
 
+	// Spent is, for each quota and each of its Rates, how much of the current
+	// window the fleet has spent, this lease included. It is zero for an even pace.
+	Spent [][]int
+
 	// Holds is what is left of those that any member has reported for the quotas.
 	Holds map[string]time.Duration
 
@@ -153,7 +157,7 @@ func askerOf(s Store) func(context.Context, fleet.Request) (fleet.Reply, error) 
 func replyOf(l Lease) fleet.Reply {
 	r := fleet.Reply{
 		Calls: l.Calls, Wait: l.Wait, Gap: l.Gap, Valid: l.Valid, Paused: l.Paused,
-		Members: l.Members, Paces: l.Paces, Stamp: l.Stamp, Booking: l.Booking,
+		Members: l.Members, Spent: l.Spent, Paces: l.Paces, Stamp: l.Stamp, Booking: l.Booking,
 	}
 	for scope, left := range l.Holds {
 		r.Holds = append(r.Holds, fleet.Pause{Scope: scope, For: left})

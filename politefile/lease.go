@@ -42,8 +42,9 @@ func (r *request) answer(records map[key]*record, now instant) polite.Lease {
 	if lease.Paused || lease.Wait <= r.maxWait {
 		expected += lease.Wait
 	}
-	for _, rec := range d.records {
+	for i, rec := range d.records {
 		lease.Members = append(lease.Members, int(rec.memberCount(now)))
+		lease.Spent = append(lease.Spent, rec.spent(r.quotas[i].rates, now))
 		lease.Paces = append(lease.Paces, rec.Pace)
 		if rec.changed || expected > now {
 			rec.expect(r.member, expected, now)

@@ -190,6 +190,21 @@ func (rec *record) heldUntil(cost map[string]int64) instant {
 	return held
 }
 
+// spent returns how much of each current window is spent.
+func (rec *record) spent(rates []statedRate, now instant) (spent []int) {
+	for _, stated := range rates {
+		switch r := rec.rate(stated.Rule); {
+		case r.Kind == limit.Bucket:
+			spent = append(spent, 0)
+		case r.Opens > now: // calls are booked into a later window, so this one is closed
+			spent = append(spent, int(r.N))
+		default:
+			spent = append(spent, int(min(r.Used(now), r.N)))
+		}
+	}
+	return spent
+}
+
 func (rec *record) memberCount(now instant) int64 {
 	count := int64(len(rec.Members))
 	if now < rec.Born+linger {

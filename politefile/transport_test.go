@@ -146,3 +146,26 @@ func TestRunsKilledWhileWaitingLeaveLaterRunsTheirQuota(t *testing.T) {
 		})
 	}
 }
+
+func TestSnapshotCountsWhatOtherRunsHaveSpent(t *testing.T) {
+	for _, rate := range []polite.Rate{storetest.Fixed(10, day), storetest.Sliding(10, day)} {
+		path := tempPath(t)
+		synctest.Test(t, func(t *testing.T) {
+			cfg := polite.Config{Base: politetest.New(politetest.Config{}), Default: polite.Policy{Rates: []polite.Rate{rate}}}
+			var last *polite.Transport
+			for _, left := range []int64{6, 2, 0, 0} {
+				last = newTransport(t, path, cfg)
+				for range 4 {
+					_ = get(polite.WithoutWait(t.Context()), last, "")
+				}
+				assert.Equal(t, left, last.Snapshot()[0].Remaining, rate)
+			}
+			time.Sleep(day + sec)
+			for _, s := range last.Snapshot() {
+				assert.EqualValues(t, 10, s.Remaining, "the window has passed")
+			}
+			require.NoError(t, get(t.Context(), last, ""))
+			assert.EqualValues(t, 9, last.Snapshot()[0].Remaining)
+		})
+	}
+}

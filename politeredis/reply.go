@@ -17,6 +17,7 @@ type reply struct {
 	Valid   int64                  `json:"valid,string"`
 	Paused  bool                   `json:"paused"`
 	Members []int                  `json:"members"`
+	Spent   [][]int                `json:"spent"`
 	Paces   []float64              `json:"paces"`
 	Holds   map[string]json.Number `json:"holds"`
 }
@@ -33,6 +34,7 @@ func parseReply(text string) (polite.Lease, error) {
 		Valid:   time.Duration(r.Valid) * time.Microsecond,
 		Paused:  r.Paused,
 		Members: r.Members,
+		Spent:   r.Spent,
 		Paces:   r.Paces,
 		Stamp:   r.Now,
 	}

@@ -52,6 +52,7 @@ type Account struct {
 	members   int
 	pace      float64 // the learned one that the store knows of
 	known     bool    // the store has answered for it
+	tally     tally
 }
 
 // NewAccount returns the account of a quota with these configured rates.

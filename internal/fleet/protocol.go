@@ -67,6 +67,7 @@ type Reply struct {
 	Wait, Gap, Valid time.Duration
 	Paused           bool
 	Members          []int
+	Spent            [][]int
 	Holds            []Pause
 	Paces            []float64
 	Stamp            int64

@@ -129,6 +129,9 @@ func (h *Host) Apply(x *Exchange, r Reply, err error, now time.Time) Effects {
 			e.Paces[i] = r.Paces[i]
 		}
 		a.stamp, a.known, a.failed = r.Stamp, true, false
+		if i < len(r.Spent) {
+			a.tally = tally{x.Request.Quotas[i].Rules, r.Spent[i], x.began}
+		}
 		// Just after an outage, the store has yet to hear from the others.
 		if i < len(r.Members) && (!h.divided || r.Members[i] > a.members) {
 			a.members = max(1, r.Members[i])

@@ -209,6 +209,15 @@ type Balance struct {
 	Reset     time.Time // when more comes; zero if nothing is spent
 }
 
+// Lapses returns when a window no longer counts what was spent at a time.
+func (r Rule) Lapses(at time.Time) time.Time {
+	if r.Kind == Fixed {
+		end, _ := new(fixed).window(r, at)
+		return end
+	}
+	return at.Add(r.Per)
+}
+
 // Tightest returns the window with the least share left, if there is a window.
 func (s *Set) Tightest(now time.Time) (b Balance, ok bool) {
 	least := math.Inf(1)

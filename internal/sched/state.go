@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/fleet"
+	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/pace"
 )
 
@@ -83,10 +84,10 @@ func (h *host) stateOf(q *quota, now time.Time) State {
 		s.Pace, s.Reason = pace, Rate
 	}
 	if window, ok := q.rates.Tightest(now); ok {
-		lower := window.Remaining < s.Remaining && (window.Unit == s.Unit || window.Remaining == 0)
-		if lower || s.Remaining < 0 {
-			s.Remaining, s.Unit, s.Reset = window.Remaining, window.Unit, window.Reset
-		}
+		s.tighten(window)
+	}
+	if window, ok := q.account.Tightest(now); ok {
+		s.tighten(window)
 	}
 	if w := q.pacer.Next(now, pace.Demand{}, &h.limits.Learning); w.Held.After(now) {
 		s.HeldUntil, s.Reason = w.Held, reasonOf(w.Cause)
@@ -94,4 +95,12 @@ func (h *host) stateOf(q *quota, now time.Time) State {
 		s.Reason = q.queue.reason
 	}
 	return s
+}
+
+// tighten makes window the one that s shows, if less is left of it.
+func (s *State) tighten(window limit.Balance) {
+	lower := window.Remaining < s.Remaining && (window.Unit == s.Unit || window.Remaining == 0)
+	if lower || s.Remaining < 0 {
+		s.Remaining, s.Unit, s.Reset = window.Remaining, window.Unit, window.Reset
+	}
 }

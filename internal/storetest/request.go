@@ -166,3 +166,21 @@ func testReserve(s suite) {
 		assert.Equal(r, 15, r.Member("bulk").Leaving(0.5).Seeing(15, 0, time.Minute).TakesAll())
 	})
 }
+
+func testSpent(s suite) {
+	s.run("it is the fleet's, for each rate in the member's order", func(r *Rig) {
+		rates := []polite.Rate{Sliding(10, time.Minute), Bucket(10, sec, 10), Fixed(20, day)}
+		r.Member("a", rates...).Gets(0, 0, 0)
+		assert.Equal(r, [][]int{{4, 0, 4}}, r.Member("b", rates...).Ask(1).Spent)
+		r.Pass(time.Minute + sec)
+		assert.Equal(r, [][]int{nil, {4, 0}}, r.Member("c", rates[2], rates[0]).On("/x").Ask(0).Spent)
+	})
+	for _, rate := range []polite.Rate{Fixed(2, time.Hour), Sliding(2, time.Hour)} {
+		s.run("all of "+rate.String()+" is while calls are booked beyond it", func(r *Rig) {
+			a := r.Member("a", rate)
+			a.Gets(0, 0)
+			lease := a.Ask(1)
+			assert.Equal(r, []any{1, [][]int{{2}}}, []any{lease.Calls, lease.Spent})
+		})
+	}
+}

@@ -60,6 +60,7 @@ func Run(t *testing.T, open func(*testing.T) Subject) {
 		{"requests", testRequests},
 		{"span", testSpan},
 		{"bookings", testBookings},
+		{"spent", testSpent},
 		{"reserve", testReserve},
 		{"holds", testHolds},
 		{"paces", testPaces},

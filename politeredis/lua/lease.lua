@@ -3,6 +3,7 @@
 -- request.go, and the reply is as in reply.go.
 
 local LATE_PARTS = 40 -- late calls may cost a sliding window one part in this many
+local MAX_SPENT = 1e13 -- cjson would write more with an exponent
 
 local req = cjson.decode(ARGV[1])
 local early = min(req.span, SECOND) -- by how much the member's distance makes it ask
@@ -181,12 +182,22 @@ local function decide()
   return calls, start, reserve(rates, start, calls)
 end
 
+-- spentOf returns how much of a rate's current window is spent.
+local function spentOf(r)
+  if r.kind == 'bucket' then return 0 end
+  if r.kind == 'fixed' and r.ends - r.per > now then return r.n end -- calls are booked into a later one
+  return min(kinds[r.kind].used(r, now), r.n)
+end
+
 local calls, start, gap, valid, paused = decide()
 -- A member that cannot wait so long is not expected back.
 local expected = (paused or start - now <= req.maxWait) and start or now
-local members, paces, holds = {}, {}, {}
+local members, spent, paces, holds = {}, {}, {}, {}
 for i, rec in ipairs(recs) do
   members[i] = memberCount(rec, now)
+  spent[i] = cjson.null -- an empty table would become an object
+  if #req.quotas[i].rates > 0 then spent[i] = {} end
+  for j, spec in ipairs(req.quotas[i].rates) do spent[i][j] = min(spentOf(rec.rates[spec.id]), MAX_SPENT) end
   if not same[i] or expected > now then save(KEYS[i], rec, member, expected, now) end
 
   local learned = learn(KEYS[#recs + i], values[#recs + i], req.quotas[i], now)
@@ -198,5 +209,6 @@ end
 for scope, left in pairs(holds) do holds[scope] = digits(left) end
 return cjson.encode({
   calls = digits(calls), now = digits(now), wait = digits(ceil(start - now)), gap = digits(ceil(gap * 1000)),
-  valid = digits(floor(valid)), paused = paused, members = members, paces = paces, holds = next(holds) and holds,
+  valid = digits(floor(valid)), paused = paused, members = members, spent = spent, paces = paces,
+  holds = next(holds) and holds,
 })

@@ -1,0 +1,37 @@
+package fleet
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/polite/polite/internal/limit"
+)
+
+// A tally is what the whole fleet had spent of each of some rules at a time.
+type tally struct {
+	rules []limit.Rule
+	spent []int
+	at    time.Time
+}
+
+// Tightest returns the configured window with the least share left when the store
+// last answered, among those that have not passed since. a may be nil.
+func (a *Account) Tightest(now time.Time) (b limit.Balance, ok bool) {
+	if a == nil || len(a.tally.spent) != len(a.rules) || !slices.Equal(a.tally.rules, a.rules) {
+		return b, false
+	}
+	least := math.Inf(1)
+	for i, rule := range a.rules {
+		spent, passes := int64(a.tally.spent[i]), rule.Lapses(a.tally.at)
+		share := float64(max(0, rule.N-spent)) / float64(rule.N)
+		if spent <= 0 || !now.Before(passes) || share >= least {
+			continue
+		}
+		least, b, ok = share, limit.Balance{Unit: rule.Unit, Remaining: max(0, rule.N-spent)}, true
+		if rule.Kind == limit.Fixed {
+			b.Reset = passes
+		}
+	}
+	return b, ok
+}

@@ -38,7 +38,7 @@ type outcome struct {
 	again    bool // another attempt could end better
 }
 
-func (o *outcome) mayHaveRun() bool { return !o.Class.NotDone() && !o.unsent }
+func (o *outcome) mayHaveRun() bool { return (o.Begun || !o.Class.NotDone()) && !o.unsent }
 
 func (o *outcome) holds() bool { return o.Class.Holds() }
 
@@ -81,7 +81,8 @@ func (c *call) readBody() (v verdict.Verdict) {
 	if c.policy.Bodies == BodiesIgnored || !verdict.Expected(c.req, resp, c.isGraphQL) {
 		return v
 	}
-	replay.Peek(resp, bodyLimit, bodyPatience, func(start io.Reader) { v = verdict.Read(resp, start) })
+	graphQL := c.isGraphQL()
+	replay.Peek(resp, bodyLimit, bodyPatience, func(start io.Reader) { v = verdict.Read(resp, start, graphQL) })
 	return v
 }
 

@@ -38,6 +38,7 @@ type Meaning struct {
 	Class       Class
 	Wait        time.Duration // before the next attempt; 0 if the server names none
 	WaitGrain   time.Duration // the resolution of Wait
+	Begun       bool          // the body shows that work may have been done, whatever the Class
 	Shed        bool          // the refusal has nothing to do with our pace
 	Tentative   bool          // it is taken for a refusal only until a wait fails to cure it
 	Unexplained bool          // it is a 403 whose body tells of neither a limit nor permission
@@ -72,6 +73,7 @@ func Response(resp *http.Response, s *dialect.Signals, v verdict.Verdict, c Circ
 	}
 	e := evidence{Circumstances: c, status: resp.StatusCode, body: v, hints: hintsOf(resp.Header, s, c.Now, c.Cost)}
 	m := e.byBody()
+	m.Begun = v.Begun && !c.Confirmed && !c.Declared
 	m.Wait, m.WaitGrain = e.wait(m.Class)
 	return m
 }
@@ -109,7 +111,7 @@ func (e *evidence) ofLongQuota() Class {
 	switch {
 	case near(e.asked), e.asked == 0 && near(e.untilReset):
 		return Refused
-	case near(e.body.Wait):
+	case near(e.body.Wait), e.asked == 0 && near(e.bareReset):
 		return Doubtful // Google names the next minute even when the day is spent
 	}
 	return Incurable
@@ -126,7 +128,8 @@ func (e *evidence) byStatus() Meaning {
 			return Meaning{Class: Refused}
 		}
 	case http.StatusServiceUnavailable:
-		if e.hinted() {
+		onEveryResponse := e.routine && e.asked > 0
+		if e.hinted() && !onEveryResponse || e.body.Wait > 0 {
 			return Meaning{Class: Unavailable}
 		}
 	case http.StatusTooEarly:

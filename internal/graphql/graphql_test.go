@@ -111,6 +111,15 @@ func TestOnlyReadsHeedsTheRestOfTheRequest(t *testing.T) {
 	assert.False(t, OnlyReads(post("/graphql", "application/graphql"), []byte(`mutation{pay}`)))
 }
 
+func TestQueryIsRunOnlyAtAnEndpoint(t *testing.T) {
+	for path, want := range map[string]bool{
+		"/": true, "/v2": true, "/api/query": true, "/v1/graphql/production/default": true,
+		"/saved-queries": false, "/api/v1/reports/7": false,
+	} {
+		assert.Equal(t, want, OnlyReads(post(path, "application/json"), []byte(`{"query":"{a}"}`)), path)
+	}
+}
+
 func FuzzDocument(f *testing.F) {
 	for _, d := range documents {
 		f.Add(d.text)
@@ -133,6 +142,7 @@ func TestAddressed(t *testing.T) {
 		"GET /fixtures/graphql.json":           false,
 		"GET /fixtures/graphql.json?alt=media": false,
 		"GET /search?query=graphql":            false,
+		"POST /projects/graphql/notes":         false,
 		"PUT /notes/graphql":                   false,
 		"POST /notes/graphql-errors":           false,
 	} {

@@ -10,21 +10,52 @@ import (
 func Addressed(req *http.Request) bool {
 	switch req.Method {
 	case http.MethodPost:
-		return isEndpoint(req.URL.Path) || strings.HasPrefix(req.Header.Get("Content-Type"), "application/graphql")
+		return endsInName(req.URL.Path) || strings.HasPrefix(req.Header.Get("Content-Type"), "application/graphql")
 	case http.MethodGet, "":
 		// Without an operation, it may be a stored file of that name.
-		return req.URL.RawQuery != "" && isEndpoint(req.URL.Path) && namesOperation(req.URL.RawQuery)
+		return req.URL.RawQuery != "" && hasName(req.URL.Path) && namesOperation(req.URL.RawQuery)
 	}
 	return false
 }
 
-func isEndpoint(path string) bool {
-	for segment := range strings.SplitSeq(strings.TrimSuffix(path, ".json"), "/") {
-		if strings.EqualFold(segment, "graphql") || segment == "gql" {
+func isName(segment string) bool {
+	segment = strings.TrimSuffix(segment, ".json")
+	return strings.EqualFold(segment, "graphql") || segment == "gql"
+}
+
+func isVersion(segment string) bool {
+	return len(segment) > 1 && segment[0] == 'v' && '0' <= segment[1] && segment[1] <= '9'
+}
+
+func hasName(path string) bool {
+	for segment := range strings.SplitSeq(path, "/") {
+		if isName(segment) {
 			return true
 		}
 	}
 	return false
+}
+
+// endsInName reports whether path ends in GraphQL's name, and perhaps a version.
+// Further up, that may be the name of a user or a project.
+func endsInName(path string) (named bool) {
+	for segment := range strings.SplitSeq(path, "/") {
+		if segment != "" && !isVersion(segment) {
+			named = isName(segment)
+		}
+	}
+	return named
+}
+
+// mayExecute reports whether path is one where a query is run. Any that names a
+// collection may be where queries are saved.
+func mayExecute(path string) bool {
+	for segment := range strings.SplitSeq(path, "/") {
+		if segment != "" && segment != "api" && segment != "query" && !isVersion(segment) {
+			return hasName(path)
+		}
+	}
+	return true
 }
 
 // StartLength is how much of a body Begins needs.

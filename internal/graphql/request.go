@@ -18,7 +18,7 @@ const MaxBody = 256 << 10
 // but GraphQL queries. Whatever two servers might read differently is in doubt,
 // and so is a persisted query whose text is not sent.
 func OnlyReads(req *http.Request, body []byte) bool {
-	if len(body) > MaxBody || namesOperation(req.URL.RawQuery) {
+	if len(body) > MaxBody || namesOperation(req.URL.RawQuery) || !mayExecute(req.URL.Path) {
 		return false
 	}
 	switch mediaType, _, _ := mime.ParseMediaType(req.Header.Get("Content-Type")); mediaType {

@@ -9,7 +9,8 @@ import (
 // codeKind knows the codes that mean the same whoever sends them. Vendors spell
 // them as RATE_LIMITED, rateLimited or rate-limited.
 func codeKind(code string) Kind {
-	switch strings.ToLower(separators.Replace(code)) {
+	code = strings.ToLower(separators.Replace(code))
+	switch code {
 	case "ratelimit", "ratelimited", "ratelimiterror", "ratelimitexceeded", "ratelimitreached",
 		"throttled", "toomanyrequests", "ipratelimitexceeded", "graphqlratelimit", "requestratelimited",
 		"complexitybudgetexhausted", "maxconcurrencyexceeded", "concurrencylimitexceeded":
@@ -17,7 +18,7 @@ func codeKind(code string) Kind {
 	case "overloadederror", "engineoverloadederror", "serverisoverloaded":
 		return Overloaded
 	case "dailylimitexceeded", "dailylimitexceededunreg", "dailyquotaexceeded", "monthlyquotaexceeded",
-		"usagelimitreached":
+		"dailyratelimitexceeded", "monthlylimitexceeded", "monthlyratelimitexceeded", "usagelimitreached":
 		return Spent
 	case "insufficientquota", "insufficientbalance", "insufficientcredits", "creditbalanceexhausted",
 		"exceededcurrentquotaerror", "billingerror", "billingnotactive", "billinghardlimitreached",
@@ -25,6 +26,9 @@ func codeKind(code string) Kind {
 		"enforcedspendlimitreached", "budgetexceeded", "accessterminated",
 		"requesttoolarge", "maxcostexceeded":
 		return Incurable
+	}
+	if strings.HasSuffix(code, "ratelimitexceeded") || strings.HasSuffix(code, "ratelimited") {
+		return Interrupted // the limit may be one that the server itself met
 	}
 	return None
 }
@@ -87,8 +91,10 @@ func salesforceKind(code, message string) Kind {
 }
 
 // metaKind knows the Graph API's numbers. It may send one after the work is done.
-func metaKind(errorType, code string) Kind {
-	if errorType == "OAuthException" && slices.Contains([]string{"4", "17", "32", "613"}, code) {
+func metaKind(errorType string, code scalar) Kind {
+	n := code.number()
+	perUseCase := 80000 <= n && n <= 80014
+	if errorType == "OAuthException" && (perUseCase || slices.Contains([]float64{4, 17, 32, 613, 130429}, n)) {
 		return Interrupted
 	}
 	return None

@@ -41,9 +41,6 @@ type cost struct {
 
 // readAnswer reads a GraphQL response, or the list of errors in any other.
 func (f *findings) readAnswer(a *answer) {
-	// Execution has begun once there is a data member, even a null one: a field
-	// that fails can erase the results of those before it.
-	begun := a.Data != nil || a.Errors.cut
 	var found findings
 	for i := range a.Errors.items {
 		e := &a.Errors.items[i]
@@ -51,21 +48,25 @@ func (f *findings) readAnswer(a *answer) {
 		if kind == None {
 			// A bare code is not GraphQL's way, and may be about one item of many.
 			kind = codeKind(string(e.Code))
-			begun = begun || kind != None
+			f.mayHaveBegun = f.mayHaveBegun || kind != None
 		}
-		f.inField = f.inField || len(e.Path) > 0
+		f.mayHaveBegun = f.mayHaveBegun || !f.graphQL && codeKind(e.Type) != None
+		f.Begun = f.Begun || len(e.Path) > 0 // a field was being resolved
 		found.note(kind)
 		found.readRemarks(&e.cause)
 		found.readWaits(e.Extensions.waits)
 	}
 	found.readCost(a.Extensions.Cost)
-	switch {
-	case len(a.Errors.items) > 0 && hasMembers(a.Data):
-		found.Kind = Served
-	case (begun || f.inField) && found.Kind != None && found.Kind <= Spent:
-		found.Kind = Interrupted
-	}
 	f.merge(&found)
+	if len(a.Errors.items) == 0 {
+		return
+	}
+	// Even null counts as data: a field that fails can erase the results of
+	// those before it.
+	f.mayHaveBegun = f.mayHaveBegun || a.Data != nil || a.Errors.cut
+	if hasMembers(a.Data) {
+		f.noteResults()
+	}
 }
 
 func hasMembers(data json.RawMessage) bool {

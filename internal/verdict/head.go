@@ -22,7 +22,9 @@ func OfHeader(resp *http.Response) Kind {
 	if resp.StatusCode < http.StatusBadRequest {
 		return None
 	}
-	return awsHeaderKind(resp.Header, "")
+	f := findings{Verdict: Verdict{Kind: awsHeaderKind(resp.Header, "")}}
+	f.weighProgress(resp.StatusCode)
+	return f.Kind
 }
 
 func awsHeaderKind(h http.Header, message string) (kind Kind) {
@@ -58,7 +60,8 @@ func Expected(req *http.Request, resp *http.Response, isGraphQL func() bool) boo
 	case http.StatusOK:
 		return mayBeSlackError(req, resp) || isGraphQL() && !isStream(resp)
 	}
-	return failedMidway(resp.StatusCode) && isGraphQL() && !isStream(resp)
+	mayHaveResults := failedMidway(resp.StatusCode) || resp.StatusCode == StatusOverloaded
+	return mayHaveResults && isGraphQL() && !isStream(resp)
 }
 
 var streamTypes = []string{"stream", "ndjson", "jsonl", "json-seq", "multipart/", "grpc", "connect+"}
@@ -77,7 +80,7 @@ func mayBeSlackError(req *http.Request, resp *http.Response) bool {
 		return false
 	}
 	verb := path.Ext(method)
-	isMethod := verb != "" && !strings.HasSuffix(verb, "json")
+	isMethod := verb != "" && !strings.HasSuffix(verb, "json") && strings.Trim(verb, ".0123456789") != ""
 	// Slack itself marks its failures in a header, which spares its longer answers.
 	spared := resp.ContentLength < 0 && first(resp.Header, "X-Slack-Req-Id") != ""
 	return isMethod && !spared && strings.HasPrefix(first(resp.Header, "Content-Type"), "application/json")

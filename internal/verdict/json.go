@@ -97,6 +97,11 @@ type waits struct {
 	RetryAfter     scalar `json:"retry_after"`
 	RetryAfterMS   scalar `json:"retry_after_ms"`
 	RetryInSeconds scalar `json:"retry_in_seconds"`
+	RetryAfterSecs scalar `json:"retry_after_seconds"`
+
+	Camel        scalar `json:"retryAfter"`
+	CamelMS      scalar `json:"retryAfterMs"`
+	CamelSeconds scalar `json:"retryAfterSeconds"`
 }
 
 // An envelope is the top level of a body.
@@ -128,7 +133,9 @@ func (f *findings) readSuccess(body []byte) {
 		return // most successes are not worth parsing
 	}
 	f.readEach(envelopes(body), func(f *findings, e *envelope) {
-		f.readAnswer(&e.answer)
+		if f.graphQL {
+			f.readAnswer(&e.answer)
+		}
 		var code string
 		if e.OK != nil && !*e.OK && unmarshal(e.Error, &code) && codeKind(code) == Throttled {
 			f.note(Throttled)
@@ -140,15 +147,16 @@ func (f *findings) readSuccess(body []byte) {
 // readEach reads the members of a batch. Unless all were turned away, some ran.
 func (f *findings) readEach(batch []envelope, read func(*findings, *envelope)) {
 	var greatest Kind
-	someRan := false
+	someRan, someData := false, false
 	for i := range batch {
 		f.Kind = None
 		read(f, &batch[i])
 		greatest, someRan = max(greatest, f.Kind), someRan || f.Kind == None
+		someData = someData || len(batch) > 1 && hasMembers(batch[i].Data)
 	}
 	f.Kind = greatest
-	if someRan && greatest != None {
-		f.Kind = Served
+	if someData || someRan && greatest != None {
+		f.noteResults()
 	}
 }
 
@@ -179,7 +187,7 @@ func (f *findings) readError(member json.RawMessage) {
 	}
 	f.readCause(&e.cause)
 	f.note(codeKind(e.Type))
-	f.note(metaKind(e.Type, string(e.Code)))
+	f.note(metaKind(e.Type, e.Code))
 	f.readReasons(e.Errors.items)
 	f.readDetails(e.Details)
 }
@@ -207,7 +215,16 @@ func (f *findings) readRemarks(c *cause) {
 }
 
 func (f *findings) readWaits(w waits) {
-	f.noteWait(w.RetryAfter.number())
-	f.noteWait(w.RetryAfterMS.number() / 1000)
-	f.noteWait(w.RetryInSeconds.number())
+	const (
+		firstUnixSecond, lastUnixMilli = 1e9, 1e13
+		longestCamel                   = 120 // more is as likely to be in milliseconds
+	)
+	if n := w.RetryAfter.number(); n < firstUnixSecond || n > lastUnixMilli {
+		f.noteWait(n)
+	}
+	if n := w.Camel.number(); n <= longestCamel {
+		f.noteWait(n)
+	}
+	f.noteWait(max(w.RetryAfterMS.number(), w.CamelMS.number()) / 1000)
+	f.noteWait(max(w.RetryInSeconds.number(), w.RetryAfterSecs.number(), w.CamelSeconds.number()))
 }

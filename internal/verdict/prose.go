@@ -16,15 +16,25 @@ var (
 	longPeriod  = regexp.MustCompile(`(?i)per[ _-]?(day|month)|\b(daily|monthly)( \w+){0,3} (limit|quota|allowance)|calls / month`)
 	shortPeriod = regexp.MustCompile(`(?i)per[ _-]?(sec|min|hour)|(\b|\d)(sec(ond)?|min(ute)?)s?\b|\bhourly\b|concurren|try again in \d+(\.\d+)?m?s`)
 
-	aboutLimits = regexp.MustCompile(`(?i)rate[ _-]?limit|throttl|too (many|much|fast|frequent)|quota|slow down|` +
-		`over[ _-](rate|qps)|exceed|limit[ _]reached|(request|usage|api) limit|banned|(try again|retry) (later|in|after)|temporarily`)
+	aboutLimits = regexp.MustCompile(`(?i)rate[ _-]?limit|throttl|too (fast|frequent)|quota|slow down|over[ _-](rate|qps)|` +
+		`(too many|exceeded)( \w+){0,4} (requests|calls|queries)|limits?[ _](reached|exceeded)|(request|usage|api) limit|` +
+		`(try again|retry) (later|in|after)|temporarily (banned|blocked)`)
 	aboutAccess = regexp.MustCompile(`(?i)permission|authori[sz]|privilege|not accessible|missing access|admin rights|scopes?\b`)
+
+	// asides are what a message quotes, the addresses in it and its offers. Google
+	// quotes the name of the limit, which the group keeps.
+	asides = regexp.MustCompile(`(?i)(limit '[^'\n]*')|[\s=(]('[^'\n]*'|"[^"\n]*"|/\w\S*)|https?://\S+|\bupgrade\b[^.\n]*`)
 )
+
+// ownWords returns the start of prose, without what may echo the request.
+func ownWords(prose string) string {
+	return asides.ReplaceAllString(prose[:min(len(prose), maxProse)], "$1")
+}
 
 // lasting returns Incurable or Spent if the account of a refusal shows that it
 // will last, and otherwise None. The quotas' names outrank the prose.
 func lasting(prose string, quotas []string) Kind {
-	prose = prose[:min(len(prose), maxProse)]
+	prose = ownWords(prose)
 	switch {
 	case incurable.MatchString(prose), asksTooMuch(prose):
 		return Incurable
@@ -46,7 +56,7 @@ func asksTooMuch(prose string) bool {
 }
 
 func topicOf(prose string) Topic {
-	prose = prose[:min(len(prose), maxProse)]
+	prose = ownWords(prose)
 	limits, access := aboutLimits.MatchString(prose), aboutAccess.MatchString(prose)
 	switch {
 	case limits && !access:

@@ -51,6 +51,7 @@ const (
 // A Verdict is everything that one body says.
 type Verdict struct {
 	Kind      Kind
+	Begun     bool          // some of the work may have been done, whatever else is said
 	Topic     Topic         // of a 403 only
 	Secondary bool          // the limit is GitHub's secondary one
 	Wait      time.Duration // 0 if none is named
@@ -74,8 +75,9 @@ func (b Bucket) Reading(now time.Time) dialect.Reading {
 
 // Read interprets the body of resp, which it takes from r. It waits for no more
 // than one document. One that is malformed, cut short or longer than MaxBody
-// gives no Kind.
-func Read(resp *http.Response, r io.Reader) Verdict {
+// gives no Kind. graphQL is whether the request was GraphQL, since other answers
+// have members named data and errors too.
+func Read(resp *http.Response, r io.Reader, graphQL bool) Verdict {
 	body, err := open(r, first(resp.Header, "Content-Encoding"))
 	if err != nil {
 		return Verdict{}
@@ -85,12 +87,13 @@ func Read(resp *http.Response, r io.Reader) Verdict {
 		return Verdict{}
 	}
 	isJSON := opening == '{' || opening == '['
-	var f findings
+	f := findings{graphQL: graphQL}
 	switch {
 	case resp.StatusCode < http.StatusBadRequest:
 		if isJSON {
 			f.readSuccess(firstValue(body))
 		}
+		f.weighProgress(resp.StatusCode)
 		return f.Verdict
 	case isJSON:
 		f.readEach(envelopes(firstValue(body)), (*findings).readEnvelope)
@@ -140,13 +143,23 @@ func skipSpace(r *bufio.Reader) (byte, error) {
 // findings is what has been gathered from a body so far.
 type findings struct {
 	Verdict
-	prose  []string // the errors' own messages
-	quotas []string // the names of the quotas that were exceeded
+	graphQL bool
+	prose   []string // the errors' own messages
+	quotas  []string // the names of the quotas that were exceeded
 
-	inField bool // a GraphQL error arose while a field was being resolved
+	mayHaveBegun bool // a sign too weak to outweigh a 429
 }
 
 func (f *findings) note(k Kind) { f.Kind = max(f.Kind, k) }
+
+// noteResults records that there are results beside the errors. Outside GraphQL
+// they may only describe the error, so the rest of the response still counts.
+func (f *findings) noteResults() {
+	f.Begun = true
+	if f.graphQL {
+		f.note(Served)
+	}
+}
 
 // noteWait keeps the longest wait. An absurd one is cut short of overflowing.
 func (f *findings) noteWait(seconds float64) {
@@ -164,12 +177,7 @@ func duration(seconds float64) time.Duration {
 func (f *findings) verdict(resp *http.Response) Verdict {
 	status, prose := resp.StatusCode, strings.Join(f.prose, "\n")
 	f.note(awsHeaderKind(resp.Header, prose))
-	if failedMidway(status) && f.Kind != None && f.Kind <= Spent {
-		f.Kind = Interrupted
-	}
-	if status == http.StatusTooManyRequests && f.Kind == Interrupted && !f.inField {
-		f.Kind = Throttled // the status settles the doubt
-	}
+	f.weighProgress(status)
 	if f.Kind == Throttled || f.Kind == None && status == http.StatusTooManyRequests {
 		f.note(lasting(prose, f.quotas))
 	}
@@ -177,6 +185,18 @@ func (f *findings) verdict(resp *http.Response) Verdict {
 		f.Topic = topicOf(prose)
 	}
 	return f.Verdict
+}
+
+// weighProgress settles whether a limit was met before any of the work was done.
+func (f *findings) weighProgress(status int) {
+	inDoubt := f.mayHaveBegun || f.Kind == Interrupted || failedMidway(status)
+	f.Begun = f.Begun || inDoubt && status != http.StatusTooManyRequests
+	switch {
+	case f.Begun && f.Kind != None && f.Kind <= Spent:
+		f.Kind = Interrupted
+	case f.Kind == Interrupted:
+		f.Kind = Throttled
+	}
 }
 
 // failedMidway reports whether a status tells of a failure rather than of a

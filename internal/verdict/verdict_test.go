@@ -17,7 +17,7 @@ import (
 )
 
 func read(status int, body string) Verdict {
-	return Read(&http.Response{StatusCode: status}, strings.NewReader(body))
+	return Read(&http.Response{StatusCode: status}, strings.NewReader(body), true)
 }
 
 func google(reason, message string) string {
@@ -92,6 +92,11 @@ var bodies = map[string]struct {
 	"IETF":                   {503, `{"type":"https://iana.org/assignments/http-problem-types#temporary-reduced-capacity"}`, Throttled, 0},
 	"another problem":        {403, `{"type":"https://example.com/problems#quota-exceeded"}`, None, 0},
 	"Meta":                   {400, `{"error":{"type":"OAuthException","code":17}}`, Interrupted, 0},
+	"Meta, ads":              {400, `{"error":{"type":"OAuthException","code":80004}}`, Interrupted, 0},
+	"a named limit":          {403, `{"code":"ACCOUNT_RATE_LIMIT_EXCEEDED"}`, Interrupted, 0},
+	"camel case":             {429, `{"retryAfter":7}`, None, 7 * time.Second},
+	"camel case, seconds":    {429, `{"error":{"retryAfterSeconds":600}}`, None, 10 * time.Minute},
+	"camel case, ms":         {429, `{"retryAfterMs":1500}`, None, 1500 * time.Millisecond},
 	"Meta, a bad token":      {400, `{"error":{"type":"OAuthException","code":190}}`, None, 0},
 	"Telegram":               {429, `{"ok":false,"error_code":429,"parameters":{"retry_after":35}}`, None, 35 * time.Second},
 	"Discord":                {429, `{"message":"You are being rate limited.","retry_after":0.25,"global":false}`, None, 250 * time.Millisecond},
@@ -161,8 +166,8 @@ func TestAWSCodesInEveryFormat(t *testing.T) {
 func TestAWSCodeInAHeaderIsReadWithItsMessage(t *testing.T) {
 	resp := &http.Response{StatusCode: http.StatusBadRequest, Header: http.Header{"x-amzn-errortype": {"LimitExceededException"}}}
 	assert.Equal(t, None, OfHeader(resp))
-	assert.Equal(t, Throttled, Read(resp, strings.NewReader(`{"message":"Rate exceeded"}`)).Kind)
-	assert.Equal(t, Spent, Read(resp, strings.NewReader(`{"message":"You already have 10 keys"}`)).Kind)
+	assert.Equal(t, Throttled, Read(resp, strings.NewReader(`{"message":"Rate exceeded"}`), true).Kind)
+	assert.Equal(t, Spent, Read(resp, strings.NewReader(`{"message":"You already have 10 keys"}`), true).Kind)
 }
 
 func TestSecondaryLimit(t *testing.T) {
@@ -181,14 +186,17 @@ func TestSecondaryLimit(t *testing.T) {
 func TestTopicOfA403(t *testing.T) {
 	for body, want := range map[string]Topic{
 		``: Silent,
-		`{"message":"API rate limit exceeded for user ID 1."}`: Limits,
-		`<html><body><h1>Too many requests<br></body></html>`:  Limits,
-		`{"message":"Missing Permissions","code":50013}`:       Access,
-		`{"errors":[{"reason":"Unauthorized"}]}`:               Access,
-		`{"errorMessages":["You do not have the permission"]}`: Access,
-		`{"message":"No permission to read \"rate limits\""}`:  Other,
-		`{"input":"rate limit"}`:                               Other,
-		`Forbidden`:                                            Other,
+		`{"message":"API rate limit exceeded for user ID 1."}`:               Limits,
+		`<html><body><h1>Too many requests<br></body></html>`:                Limits,
+		`{"message":"Missing Permissions","code":50013}`:                     Access,
+		`{"errors":[{"reason":"Unauthorized"}]}`:                             Access,
+		`{"errorMessages":["You do not have the permission"]}`:               Access,
+		`{"message":"No permission to read \"rate limits\""}`:                Access,
+		`{"message":"No permission to read rate limits"}`:                    Other,
+		`{"message":"You've exceeded the number of requests, haven't you?"}`: Limits,
+		`{"error":"Quota exceeded"}`:                                         Limits,
+		`{"input":"rate limit"}`:                                             Other,
+		`Forbidden`:                                                          Other,
 	} {
 		assert.Equal(t, want, read(403, body).Topic, body)
 	}
@@ -218,7 +226,7 @@ func TestEncodings(t *testing.T) {
 	}
 	gz := func(w io.Writer) io.WriteCloser { return gzip.NewWriter(w) }
 	kind := func(encoding string, r io.Reader) Kind {
-		return Read(&http.Response{StatusCode: http.StatusBadRequest, Header: http.Header{"Content-Encoding": {encoding}}}, r).Kind
+		return Read(&http.Response{StatusCode: http.StatusBadRequest, Header: http.Header{"Content-Encoding": {encoding}}}, r, true).Kind
 	}
 	assert.Equal(t, Throttled, kind("GZIP", pack(body, gz)))
 	assert.Equal(t, Throttled, kind("deflate", pack(body, func(w io.Writer) io.WriteCloser { return zlib.NewWriter(w) })))
@@ -238,6 +246,7 @@ func TestExpected(t *testing.T) {
 		{"/items", 200, "application/json", false},
 		{"/api/items.json", 200, "application/json", false},
 		{"/api/chat.postMessage", 200, "application/json", true},
+		{"/api/v1.0", 200, "application/json", false},
 		{"/logo.png", 200, "image/png", false},
 		{"/graphql", 200, "application/json", true},
 		{"/graphql", 200, "multipart/mixed; boundary=-", false},
@@ -266,10 +275,10 @@ func FuzzRead(f *testing.F) {
 		assert.GreaterOrEqual(t, v.Wait, time.Duration(0))
 		assert.GreaterOrEqual(t, v.Bucket.FullIn, time.Duration(0))
 		assert.True(t, 0 <= v.Bucket.Available && v.Bucket.Available <= v.Bucket.Size)
-		if failedMidway(status) {
+		if failedMidway(status) || v.Begun && status != http.StatusTooManyRequests {
 			assert.NotContains(t, []Kind{Throttled, Overloaded, Spent}, v.Kind, "these let a write be repeated")
 		}
 		assert.Zero(t, read(200, fmt.Sprintf(`{"data":{"stored":%q}}`, body)))
-		Read(&http.Response{StatusCode: status, Header: http.Header{"Content-Encoding": {"gzip"}}}, strings.NewReader(body))
+		Read(&http.Response{StatusCode: status, Header: http.Header{"Content-Encoding": {"gzip"}}}, strings.NewReader(body), false)
 	})
 }

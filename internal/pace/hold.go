@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"math"
 	"time"
 
 	"github.com/polite/polite/internal/limit"
@@ -49,6 +50,7 @@ type episode struct {
 	began      time.Time
 	refusalRTT time.Duration // how long the latest refusal took to come
 	closed     time.Time     // the server is known to have refused until then
+	first      uint64        // Seq of the first refused call
 	exposed    int32         // calls sent from the first refused one until that was known
 	refusals   int32         // among those
 	holds      int32
@@ -63,8 +65,16 @@ func (e *episode) mostlyAdmitted() bool {
 	return e.exposed >= fairSample && e.refusals <= e.exposed*2/5
 }
 
-// dense reports whether the episode is too bad to be chance.
-func (e *episode) dense() bool { return e.holds >= 4 || e.refusals >= 4 && 2*e.refusals > e.exposed }
+// dense reports whether the episode is too bad to be chance, where this share of
+// calls is refused anyway.
+func (e *episode) dense(chance float64) bool {
+	const fewest, rare, deviations = 4, 0.001, 3.5
+	long := e.holds >= fewest && math.Pow(chance, float64(e.holds-1)) < rare
+	others := float64(e.exposed - 1)
+	expected := 1 + others*chance + deviations*math.Sqrt(others*chance*(1-chance))
+	wide := e.refusals >= fewest && 2*e.refusals > e.exposed && float64(e.refusals) > expected
+	return long || wide
+}
 
 // open reports whether the quota is known, and h stops no call.
 func (h *hold) open(f *flight, now time.Time) bool {
@@ -155,7 +165,7 @@ func (h *hold) begin(f *flight, c Call, now time.Time, a *Answer, longest time.D
 	if c.Seq > h.covered {
 		if h.streak == 0 {
 			followers := min(f.between(c.Seq, f.last)+0.5, float64(f.pending.Calls()), 1<<20)
-			h.episode = &episode{began: now, exposed: int32(followers) + 1, asked: wait > 0}
+			h.episode = &episode{began: now, first: c.Seq, exposed: int32(followers) + 1, asked: wait > 0}
 		}
 		h.streak++
 		h.covered, h.probing, h.spacing = f.last, false, 0
@@ -165,6 +175,10 @@ func (h *hold) begin(f *flight, c Call, now time.Time, a *Answer, longest time.D
 			wait = min(backoff(int(h.streak)), longest)
 		}
 		wait = max(wait, leastHold<<min(h.streak, leastDoublings))
+	}
+	if e := h.episode; c.Seq < e.first { // refusals overtake each other
+		e.exposed += int32(min(f.between(c.Seq, e.first)+0.5, float64(f.pending.Calls()+1), 1<<20))
+		e.first = c.Seq
 	}
 	h.episode.refusals = min(h.episode.refusals+1, h.episode.exposed)
 	h.until = limit.Later(h.until, now.Add(wait))

@@ -131,9 +131,10 @@ func (in *inference) resumed(p *Pacer, now time.Time) {
 	r := in.search.stopped
 	in.search.stopped = stoppedRun{}
 	// Other clients on a window can each stay within their tolerance, but not look like chance.
-	crowded := e.dense() && !r.began.IsZero() && !t.losesCalls(now)
+	dense := e.dense(in.noise.chance())
+	crowded := dense && !r.began.IsZero() && !t.losesCalls(now)
 	if r.overRate || crowded {
-		in.reviewCut(p, &r, e.dense(), now)
+		in.reviewCut(p, &r, dense, now)
 	}
 	if r.began.IsZero() || r.paced {
 		return

@@ -19,8 +19,10 @@ const (
 	futileCuts    = 4
 	maxLimitSigns = 5
 
-	// collapse is the factor by which a job's pace must have fallen for heavyNoise.
-	collapse = 50
+	// For heavyNoise, a job's pace must have fallen by the factor collapse, or as far
+	// as it can, over collapseCuts. One client of a crowd falls as far in fewer.
+	collapse     = 8
+	collapseCuts = 3 * futileCuts
 
 	// fairFollowers calls, sent just after refused ones and mostly admitted, show
 	// that a server's waits are for the refused call alone.
@@ -94,6 +96,15 @@ func (t *tolerance) absorb(unpacedService bool) bool {
 	return true
 }
 
+// chance returns the share of calls that may be refused at any pace.
+func (t *tolerance) chance() float64 {
+	var seen float64
+	if t.descent.cuts > 0 {
+		seen = min(t.descent.share(), heavyNoise/chanceMargin)
+	}
+	return max(seen, t.share/chanceMargin)
+}
+
 func (t *tolerance) holdsNoOther() bool { return t.share > 0 && t.alone }
 
 // caution returns how many times the usual evidence it takes to suspect noise.
@@ -125,7 +136,7 @@ func (t *tolerance) waited(e *episode, losingCalls bool) bool {
 	if losingCalls {
 		most = heavyNoise / chanceMargin
 	}
-	if e.dense() || f.share() > most {
+	if e.dense(t.chance()) || f.share() > most {
 		*f = sample{}
 	}
 	if f.calls < float64(fairFollowers*t.caution(losingCalls)) {
@@ -153,11 +164,7 @@ func (t *tolerance) exceeded(r *stoppedRun, dense bool) {
 	case !r.paced:
 		*d = descent{}
 	case r.pace >= d.from:
-		// A pace that cannot fall any further has as good as collapsed.
-		*d = descent{from: r.pace}
-		if r.pace < 2*slowest {
-			d.from *= 2 * collapse
-		}
+		*d = descent{from: max(r.pace, 2*slowest)} // so that cuts count even at the slowest
 	default:
 		d.cuts++
 	}
@@ -168,18 +175,17 @@ func (t *tolerance) exceeded(r *stoppedRun, dense bool) {
 func (t *tolerance) futile(pace float64, losingCalls bool) float64 {
 	d := &t.descent
 	caution := t.caution(losingCalls)
-	cuts, fall := futileCuts*caution, d.from/pace
+	fell := func(by int) bool { return d.cuts >= futileCuts*caution && d.from/pace >= float64(by*caution) }
+	collapsed := d.cuts >= collapseCuts && (fell(collapse) || pace < 2*slowest)
+	light := chanceMargin*d.share() <= lightNoise
+	switch {
 	// A service's retests keep its pace from falling, but not its refusals from coming.
-	inVain := fall >= float64(2*caution) || losingCalls && chanceMargin*d.share() > lightNoise
-	if d.cuts < cuts || !inVain {
-		return 0
+	case losingCalls && d.cuts >= futileCuts && (fell(2) || !light) && chanceMargin*d.share() <= heavyNoise:
+		return min(2*chanceMargin*d.share(), heavyNoise)
+	case light && fell(2):
+		return min(2*chanceMargin*d.share(), lightNoise)
+	case collapsed:
+		return min(2*d.share(), heavyNoise)
 	}
-	most := lightNoise
-	if losingCalls || fall > collapse && d.cuts >= 3*cuts {
-		most = heavyNoise
-	}
-	if chanceMargin*d.share() > most {
-		return 0
-	}
-	return min(2*chanceMargin*d.share(), most)
+	return 0
 }

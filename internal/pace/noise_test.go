@@ -24,6 +24,22 @@ func TestRefusalsThatComeAtAnyPaceDoNotSlowAJob(t *testing.T) {
 	}
 }
 
+// Many refusals together are then chance. Taken for a limit, they stretch this job to days.
+func TestManyRefusalsAtAnyPaceDoNotBringAJobToAStandstill(t *testing.T) {
+	for name, answer := range simNoises {
+		for _, share := range []float64{0.1, 0.2, 0.3} {
+			for _, workers := range []int{16, 64} {
+				for seed := range uint64(5) {
+					s := newSim(seed, 60*time.Millisecond, simRandom(share, answer))
+					score := simJob(3000, workers, s.client())
+					s.run()
+					assert.Less(t, score.ended, time.Hour, "%s %v, %d workers, seed %d", name, share, workers, seed)
+				}
+			}
+		}
+	}
+}
+
 func TestRefusalsThatComeAtAnyPaceCostAServiceFewerCallsThanAPlainClient(t *testing.T) {
 	for name, answer := range simNoises {
 		for share, mostFailed := range map[float64]float64{0.01: 0, 0.03: 0.002, 0.1: 0.06, 0.25: 0.2} {

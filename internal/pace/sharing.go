@@ -23,7 +23,7 @@ const (
 	// the others' calls in flight are not in it. Later readings release the rest,
 	// unless answers are so slow that a window holds fewer than fewRounds of them.
 	shareCaution = 0.5
-	fewRounds    = 4
+	fewRounds    = 3
 
 	// bucketCalls is the least level at which a shared bucket is kept: enough
 	// that clients which happen to call together do not empty it. maxBucketLevel

@@ -80,7 +80,9 @@ type SharedQuota struct {
 	Spent   []int
 }
 
-// A ReportedQuota is what a server says is left of a window.
+// A ReportedQuota is what a server says is left of a window. It replaces one of
+// the same name that resets seconds earlier, which is also how a member lifts one
+// that has turned out to count only some of the quota's calls.
 type ReportedQuota struct {
 	Name      string // tells it from the server's other windows
 	Unit      string

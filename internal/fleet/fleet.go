@@ -51,7 +51,8 @@ type Account struct {
 	stamp     int64
 	members   int
 	pace      float64 // the learned one that the store knows of
-	known     bool    // the store has answered for it
+	answers   int     // from the store, up to 2
+	windows   []toldWindow
 	tally     tally
 }
 
@@ -59,6 +60,9 @@ type Account struct {
 func (h *Host) NewAccount(rules []limit.Rule) *Account {
 	return &Account{rules: rules, version: h.version}
 }
+
+// AnsweredOnce reports whether the store has heard nothing of the quota since its first call.
+func (a *Account) AnsweredOnce() bool { return a.answers == 1 }
 
 // Members returns how many members draw on the quota, or 0 if that is unknown.
 func (a *Account) Members() int { return a.members }

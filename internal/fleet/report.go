@@ -67,6 +67,8 @@ func (h *Host) Tell(quotas []Report, now time.Time) *Exchange {
 
 func (a *Account) takeNews(r Report, now time.Time) Quota {
 	q := Quota{ID: r.ID, Rules: a.rules, Reported: r.Reported, Stamp: a.stamp, Members: a.members, Spent: r.Spent}
+	a.noteWindows(r.Reported, now)
+	q.Reported = append(q.Reported, a.withdrawals(now)...)
 	// A pause or a pace that came from the store is not told back. The one would
 	// grow by a round trip each time, and the other never lapse.
 	if r.PausedUntil.After(limit.Later(a.pause, now)) {
@@ -125,10 +127,11 @@ func (h *Host) Apply(x *Exchange, r Reply, err error, now time.Time) Effects {
 	for i, a := range x.accounts {
 		h.probeDelay = 0
 		// Only a newcomer starts from the fleet's pace. The others have their own experience.
-		if i < len(r.Paces) && !a.known {
+		if i < len(r.Paces) && a.answers == 0 {
 			e.Paces[i] = r.Paces[i]
 		}
-		a.stamp, a.known, a.failed = r.Stamp, true, false
+		a.stamp, a.answers, a.failed = r.Stamp, min(a.answers+1, 2), false
+		a.noteWithdrawn(x.Request.Quotas[i].Reported)
 		if i < len(r.Spent) {
 			a.tally = tally{x.Request.Quotas[i].Rules, r.Spent[i], x.began}
 		}

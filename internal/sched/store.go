@@ -37,7 +37,7 @@ func (x *exchange) reports(now time.Time) []fleet.Report {
 	learning := &x.host.limits.Learning
 	reports := make([]fleet.Report, len(x.quotas))
 	for i, q := range x.quotas {
-		r := fleet.Report{Account: q.account, ID: quotaID(x.host.key, q.key), Spent: q.rates.Used(now), PausedUntil: x.host.widePause(q, now)}
+		r := fleet.Report{Account: q.account, ID: quotaID(x.host.key, q.key), Spent: q.rates.Used(now), PausedUntil: x.host.sharedPause(q, now)}
 		r.Holds = q.takeUntoldHolds(now)
 		r.Pace = q.pacer.PaceToLend()
 		for _, b := range q.pacer.Budgets(now, learning) {
@@ -215,10 +215,16 @@ func (h *host) holdReport(p *path, now time.Time) *exchange {
 	return x
 }
 
-// untold reports whether the server holds q, which may be nil, and the store does not know.
+// untold reports whether the server holds calls of q, which may be nil, and the store does not know.
 func (h *host) untold(q *quota, now time.Time) bool {
 	if q == nil || q.provisional() || q.inferred() {
 		return false
 	}
-	return !q.account.Knows(h.widePause(q, now), now) || q.hasUntoldHolds() || q.pacer.JustSpent()
+	return !q.account.Knows(h.sharedPause(q, now), now) || q.hasUntoldHolds() || q.pacer.JustSpent() || h.firstCountUntold(q, now)
+}
+
+// firstCountUntold reports whether the store needs the server's first count on q
+// to keep a reserve. It would ride on the next lease, but a run may make one call.
+func (h *host) firstCountUntold(q *quota, now time.Time) bool {
+	return h.limits.Reserve > 0 && q.account.AnsweredOnce() && q.pacer.State(now, &h.limits.Learning).Remaining >= 0
 }

@@ -95,6 +95,7 @@ func (h *host) askLease(t *Ticket, now time.Time) {
 	d := h.leaseDemand(&t.request, &t.path)
 	d.MaxWait = t.maxWait(now)
 	x := h.newExchange(&t.path)
+	x.withdrawNarrowWindows(&t.request, now)
 	x.Exchange = h.fleet.Ask(x.reports(now), d, now)
 	go x.run()
 }
@@ -106,6 +107,7 @@ func (h *host) askAhead(r *Request, p *path, now time.Time) {
 		return
 	}
 	x := h.newExchange(p)
+	x.withdrawNarrowWindows(r, now)
 	x.Exchange = h.fleet.AskAhead(x.reports(now), d, now)
 	go x.run()
 }

@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -183,4 +184,15 @@ func testSpent(s suite) {
 			assert.Equal(r, []any{1, [][]int{{2}}}, []any{lease.Calls, lease.Spent})
 		})
 	}
+}
+
+func testWithdrawal(s suite) {
+	s.run("a boundless window that ends later lifts a spent one for good", func(r *Rig) {
+		a, b := r.Member("a"), r.Member("b")
+		a.Seeing(0, 100, time.Hour).IsPaused(time.Hour)
+		a.Seeing(math.MaxInt32, 0, time.Hour+5*sec).Gets(0)
+		b.Seeing(0, 100, time.Hour).Leaving(0.5).Gets(0)
+		r.Pass(time.Hour + time.Minute)
+		b.Seeing(0, 100, time.Hour).IsPaused(time.Hour)
+	})
 }

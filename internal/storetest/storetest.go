@@ -54,6 +54,7 @@ func Run(t *testing.T, open func(*testing.T) Subject) {
 		{"random fleets", testRandomFleets},
 		{"pauses", testPauses},
 		{"reported windows", testReportedWindows},
+		{"withdrawal", testWithdrawal},
 		{"members", testMembers},
 		{"lost record", testLostRecord},
 		{"rejoining", testRejoining},

@@ -71,23 +71,24 @@ func TestGitHubWaitsForTheReset(t *testing.T) {
 
 func TestGitHubOwnCheckMustBeOff(t *testing.T) {
 	t.Parallel()
-	server := serve(t, quota(http.StatusOK, repository, "core", 0))
-	secondCall := func(client *github.Client) error {
-		require.NoError(t, getRepository(t.Context(), client))
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		defer cancel()
-		return getRepository(ctx, client)
-	}
+	last := quota(http.StatusOK, repository, "core", 0)
+	server := serve(t, last, quota(http.StatusForbidden, `{"message":"API rate limit exceeded"}`, "core", 0), last)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
 
+	client := gitHubAt(t, server.url, nil)
+	require.NoError(t, getRepository(ctx, client))
+	require.ErrorAs(t, getRepository(ctx, client), new(*github.RateLimitError), "one call tests whether the quota is enforced")
 	var wait *polite.WaitError
-	require.ErrorAs(t, secondCall(gitHubAt(t, server.url, nil)), &wait)
+	require.ErrorAs(t, getRepository(ctx, client), &wait)
 	assert.True(t, wait.Timeout(), "only the deadline keeps it from waiting")
 	assert.WithinDuration(t, time.Now().Add(50*time.Minute), wait.RetryAt, time.Minute)
 
 	checking, err := github.NewClient(github.WithTransport(new(polite.Transport)), github.WithURLs(&server.url, &server.url))
 	require.NoError(t, err)
-	assert.ErrorAs(t, secondCall(checking), new(*github.RateLimitError), "the queue never sees it")
-	assert.Equal(t, 2, server.count())
+	require.NoError(t, getRepository(ctx, checking))
+	assert.ErrorAs(t, getRepository(ctx, checking), new(*github.RateLimitError), "the queue never sees it")
+	assert.Equal(t, 3, server.count())
 }
 
 func TestGitHubSpentSearchHoldsOnlySearch(t *testing.T) {

@@ -63,7 +63,8 @@ func Of(req *http.Request) Body {
 		return b
 	}
 	if req.GetBody != nil {
-		b.provider = newReopener(req.Body, req.GetBody)
+		w := &witness{ReadCloser: req.Body, length: req.ContentLength, getBody: req.GetBody}
+		b.provider = newReopener(w, w.reopen)
 		return b
 	}
 	// A copy is surer than a Seek, which a wrapper may have inherited by accident.
@@ -112,15 +113,17 @@ func (b *Body) Next(ctx context.Context) (io.ReadCloser, error) {
 		return b.own, nil
 	case first && b.memory.buffer:
 		return b.own, nil // the caller may count on its being emptied
-	case first || b.getBody == nil:
-		return b.memory.open(), nil
+	case !first && b.getBody != nil:
+		// It may forbid another attempt, but its bytes may be out of date.
+		body, err := b.getBody()
+		if err != nil {
+			return nil, err
+		}
+		if body != nil {
+			body.Close()
+		}
 	}
-	body, err := b.getBody()
-	if err != nil {
-		return nil, err
-	}
-	*b = Of(&http.Request{Body: body, GetBody: b.getBody})
-	return b.Next(ctx)
+	return b.memory.open(), nil
 }
 
 // Replayable reports whether Next can give a complete, identical body. If an

@@ -215,6 +215,36 @@ func scopedWorlds() map[string]scopedWorld {
 			},
 			jobs: []scopedJob{{prompt("large"), 1}, {prompt("small"), 10}},
 		},
+		"a verb after the id": {
+			limits:     []scopedLimit{{match: ":export", n: 50, per: 10 * sec}},
+			jobs:       []scopedJob{{scopedCalls{"POST /docs/{id}:export"}, 5}},
+			bystanders: scopedCalls{"POST /docs/{id}:get"},
+		},
+		"each account in the path, with no wait stated": {
+			limits:     []scopedLimit{{match: "/7777/", n: 20, per: sec, voice: bare429}},
+			jobs:       []scopedJob{{scopedCalls{"GET /accounts/7777/items/{id}"}, 20}},
+			bystanders: scopedCalls{"GET /accounts/{tenant}/items/{id}"},
+		},
+		"only writes reported": {
+			limits:     []scopedLimit{{match: "write", n: 50, per: 10 * sec, voice: reportsQuota}},
+			jobs:       []scopedJob{{scopedCalls{"PUT /zones/{name} key write", "POST /notes key write", "DELETE /files/{id} key write"}, 5}},
+			bystanders: scopedCalls{"GET /zones/{name} key", "GET /notes key", "GET /files/{id} key"},
+		},
+		"five busy tenants": {
+			limits:     []scopedLimit{{by: byCredential, n: 10, per: sec, bucket: true}},
+			jobs:       []scopedJob{{items("a"), 10}, {items("b"), 10}, {items("c"), 10}, {items("d"), 10}, {items("e"), 10}},
+			bystanders: items("{tenant}"),
+		},
+		"three busy tenants reported": {
+			limits:     []scopedLimit{{by: byCredential, n: 50, per: 10 * sec, voice: reportsQuota}},
+			jobs:       []scopedJob{{manyRoutes("a"), 5}, {items("b"), 5}, {manyRoutes("c"), 5}},
+			bystanders: manyRoutes("{tenant}"),
+		},
+		"five banned tenants": {
+			limits:     []scopedLimit{{match: "banned", per: time.Minute}},
+			doomed:     []scopedCalls{manyRoutes("banned-a"), manyRoutes("banned-b"), items("banned-c"), items("banned-d"), items("banned-e")},
+			bystanders: manyRoutes("{tenant}"),
+		},
 		"one limit behind signatures": {
 			limits: []scopedLimit{{n: 20, per: sec, bucket: true}},
 			jobs:   []scopedJob{{manyRoutes("{name}"), 20}},

@@ -80,15 +80,14 @@ func (p *path) own() *quota {
 
 // A quota is the state of one limit-bearing thing.
 type quota struct {
-	key         quotaKey
-	rates       limit.Set
-	pacer       *pace.Pacer    // may be handed to another quota
-	scopes      *scopes        // of a partition or a route, once it has shown a limit
-	beforeTrial *pace.Pacer    // of a group, in case its trial fails
-	scopeName   string         // of an inferred quota
-	queue       *queue         // nil while no call stands in it
-	deadlines   *deadlines     // of all waiting calls that draw on it; nil if none
-	account     *fleet.Account // nil without a Store
+	key       quotaKey
+	rates     limit.Set
+	pacer     *pace.Pacer    // may be handed to another quota
+	scopes    *scopes        // of a partition or a route, once it has shown a limit
+	scopeName string         // of an inferred quota
+	queue     *queue         // nil while no call stands in it
+	deadlines *deadlines     // of all waiting calls that draw on it; nil if none
+	account   *fleet.Account // nil without a Store
 
 	users    int32 // calls waiting or in flight, which keep it from being forgotten
 	waiting  int32 // calls whose home this is, wherever they stand

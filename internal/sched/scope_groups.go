@@ -57,21 +57,26 @@ func (h *host) uniteGroups(partition *quota, g *scope.Group, now time.Time) {
 	h.marked.add(h.existing(groupKey(partition, nil)))
 }
 
-// chooseTest lets r go although its group is held, if that would show whether
-// the group is too wide.
+// chooseTest takes in a new call, and lets it go although its group is held if
+// that would show whether the group is too wide.
 func (h *host) chooseTest(r *Request, partition *quota, now time.Time) {
 	if partition.scopes == nil || r.Route != "" || r.accepted {
 		return
 	}
 	s := partition.scopes
+	s.groups.Arrived(&r.Kind)
 	g := s.groups.Find(&r.Kind)
-	if g == nil || !s.groups.WantsTest(g, &r.Kind, now) {
+	if g == nil {
+		return
+	}
+	g.Hurry(r.Deadline)
+	if !s.groups.WantsTest(g, &r.Kind, now) {
 		return
 	}
 	if _, until := s.holds.Find(&r.Kind, now); until.After(now) {
 		return
 	}
-	g.BeginTest(now)
+	g.BeginTest(r.Deadline, now)
 	h.separateGroups(partition, now)
 	h.sortWaiting(partition, now)
 
@@ -104,9 +109,6 @@ func (h *host) groupRefusal(r *Request, partition *quota, sent time.Time, res *R
 	case !s.groupsApart:
 	case change.New:
 		h.handDown(h.quota(groupKey(partition, nil), now), h.quota(groupKey(partition, g), now), now)
-	case change.Trial:
-		q := h.quota(groupKey(partition, g), now)
-		q.beforeTrial = new(q.pacer.Clone())
 	case change.Undone:
 		h.undoTrial(partition, change, now)
 	case change.Widened:
@@ -131,12 +133,12 @@ func spreadsFault(r *Request, partition *quota, res *Result) bool {
 	return s != nil && s.groupsApart && res.At.Sub(s.faulted) < lately && s.groups.Find(&r.Kind) == nil
 }
 
-// undoTrial goes back to one pacer for the kinds that a trial had set apart.
+// undoTrial goes back to one pace for the kinds that a trial had set apart. It takes
+// a new pacer, since one that has seen only some of the calls would guess far too low.
 func (h *host) undoTrial(partition *quota, change scope.Change, now time.Time) {
 	q := h.quota(groupKey(partition, change.Group), now)
-	if q.beforeTrial != nil {
-		q.pacer, q.beforeTrial = q.beforeTrial, nil
-	}
+	q.pacer = new(pace.New(now))
+	q.pacer.StartAt(change.Pace, now)
 	h.marked.add(q)
 	for _, dropped := range change.Dropped {
 		h.marked.add(h.existing(groupKey(partition, dropped)))
@@ -169,16 +171,14 @@ func (h *host) followGroups(partition *quota, change scope.Change, now time.Time
 	for _, part := range change.Parts {
 		h.quota(groupKey(partition, part), now).pacer = new(q.pacer.Clone())
 	}
-	if change.Shrunk {
-		h.sortWaiting(q, now)
-		return
-	}
 	rest := h.quota(groupKey(partition, nil), now)
-	h.sortWaiting(rest, now)
-	if change.New {
+	if change.New || change.Widened {
+		h.sortWaiting(rest, now)
+	}
+	if change.New || change.Shrunk {
 		h.sortWaiting(q, now)
 	}
-	if change.Widened && s.groups.Len() == 1 && !g.Proven() && rest.waiting == 0 {
+	if change.Widened && !change.Shrunk && s.groups.Len() == 1 && !g.Proven() && rest.waiting == 0 {
 		h.uniteGroups(partition, g, now)
 	}
 }

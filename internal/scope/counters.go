@@ -66,27 +66,6 @@ type route struct {
 	read    time.Time
 }
 
-// users is the kinds that have been seen to draw on a counter that was low.
-type users struct {
-	pattern pattern
-	any     bool
-}
-
-// add reports whether k is new to u.
-func (u *users) add(k *Kind, keptIDs featureSet) bool {
-	p := k.anyID()
-	p.fixed |= keptIDs
-	switch {
-	case !u.any:
-		u.pattern, u.any = p, true
-	case !u.pattern.covers(k):
-		u.pattern = u.pattern.join(p)
-	default:
-		return false
-	}
-	return true
-}
-
 type trackKey struct {
 	counter Counter
 	bucket  uint32
@@ -114,6 +93,7 @@ type Counters struct {
 	routes   []route // the first that covers a kind decides
 	low      users   // of the usual counter
 	erratic  int
+	swayedBy featureSet // the ids that differed between the readings that made it so
 
 	latest *track
 	tracks map[trackKey]*track // nil while latest is the only one
@@ -166,7 +146,7 @@ func (cs *Counters) Stranger(k *Kind, named bool) bool {
 		doubtful &= callerFeatures
 	}
 	low := cs.lowUsers(cs.Find(k, named))
-	return low.any && low.pattern.misses(k)&doubtful != 0
+	return low.misses(k)&doubtful != 0
 }
 
 func (cs *Counters) lowUsers(c Counter) *users {
@@ -216,11 +196,15 @@ func (cs *Counters) Read(r *Report, readings []dialect.Reading) Recount {
 	if change.Split || change.Merged {
 		t = cs.track(trackKey{cs.Find(&r.Kind, named), t.key.bucket})
 	}
+	repeated := t.repeated
 	t.add(&s)
+	if (t.repeated&^repeated)&cs.swayedBy != 0 {
+		cs.erratic = 0 // what seemed to be one kind may have been several
+	}
 	if route := cs.routeOf(&r.Kind); route != nil {
 		route.read = r.Heard
 	}
-	change.NewUser = s.low() && cs.lowUsers(t.key.counter).add(&r.Kind, t.repeated)
+	change.NewUser = s.low() && cs.lowUsers(t.key.counter).add(&s, t.repeated)
 	return change
 }
 
@@ -289,7 +273,7 @@ func (cs *Counters) separate(t *track, s, other *sample, named bool) Recount {
 	routes, keyed := len(cs.routes), cs.keyed
 	switch {
 	case route == 0 && differences&callerFeatures == 0:
-		cs.erratic = erraticFor
+		cs.erratic, cs.swayedBy = erraticFor, differences
 		return Recount{}
 	case cs.erratic > 0:
 		return Recount{}
@@ -322,7 +306,7 @@ func (cs *Counters) handOver(t *track, named bool) Recount {
 	heir := cs.track(trackKey{to, from.bucket})
 	heir.last, heir.repeated = last, t.repeated
 	if last.low() {
-		cs.lowUsers(to).add(&last.kind, t.repeated)
+		cs.lowUsers(to).add(&last, t.repeated)
 	}
 	return Recount{Split: true, From: from.counter, To: to}
 }

@@ -202,3 +202,39 @@ func TestCountersAreBounded(t *testing.T) {
 		require.LessOrEqual(t, len(r.tracks), maxTracks)
 	}
 }
+
+func TestSeveralUsersOfAQuotaSayNothingOfAnother(t *testing.T) {
+	r := newReader()
+	for i, line := range []string{"PUT /a as=x", "POST /b as=y", "DELETE /c as=z"} {
+		r.read(line, int64(3-i), 10)
+	}
+	assert.False(t, r.Stranger(kind("PUT /b as=z"), false))
+	assert.True(t, r.Stranger(kind("GET /a as=x"), false))
+	assert.True(t, r.Stranger(kind("PUT /a as=new"), false))
+
+	for i := range maxUsers {
+		r.read(fmt.Sprint("PUT /a as=", i), 0, 10)
+	}
+	assert.False(t, r.Stranger(kind("PUT /a as=new"), false))
+}
+
+func TestCallersInStepAreNotReunited(t *testing.T) {
+	r := newReader()
+	r.read("GET /a as=x", 10, 1000)
+	require.True(t, r.read("GET /a as=y", 700, 1000).Split)
+	r.now = r.reset
+	r.reset = r.now.Add(time.Hour)
+	for left := int64(700); left > 0; left-- {
+		r.read("GET /a as=x", left, 1000)
+		r.read("GET /a as=y", left, 1000)
+		require.True(t, r.Divided())
+	}
+}
+
+func TestIDsThatTurnOutToRecurGetACounterAtOnce(t *testing.T) {
+	r := newReader()
+	r.read("POST /model/opus-20240229", 3, 4)
+	r.read("POST /model/haiku-20240307", 19, 20)
+	r.read("POST /model/haiku-20240307", 18, 20)
+	assert.True(t, r.read("POST /model/opus-20240229", 2, 4).Split)
+}

@@ -8,7 +8,7 @@ import (
 
 // keptRefusals and keptWitnesses are how many of each a group remembers.
 const (
-	keptRefusals  = 12
+	keptRefusals  = 24
 	keptWitnesses = 12
 )
 
@@ -42,7 +42,7 @@ func (r *row) proves(n int) bool {
 // A Group is the kinds that are taken to share a limit that refuses them.
 type Group struct {
 	pattern pattern
-	focus   classes    // if there are any, it covers these alone
+	focus   focus
 	keptIDs featureSet // the ids that have been shown to have a limit each
 
 	refused            ring // one for each call, however often it was refused
@@ -52,6 +52,7 @@ type Group struct {
 
 	// The server is certain to refuse the group's calls between these times.
 	certainFrom, certainUntil time.Time
+	statesWaits               bool // there have been such times, in which a test is better evidence than a trial
 
 	// witnesses have been shown not to share the limit, so it does not widen to them.
 	witnesses ring
@@ -60,9 +61,14 @@ type Group struct {
 	runs     [len(views)]run
 	trial    *trial // nil unless some of its kinds are on one
 	failures int    // of trials
+	admitted int    // of its calls
 
-	nextTest time.Time
-	rest     time.Duration
+	relapses   int // refusals of kinds that its focus had left out
+	untilFocus int // refusals to go before it may have another
+
+	nextTest      time.Time
+	rest          time.Duration
+	testedPatient bool // the latest test was of a call that could have waited
 }
 
 func newGroup(first *Kind, keptIDs featureSet) *Group {
@@ -76,7 +82,7 @@ func (g *Group) Name() Name { return g.pattern.name() }
 
 // NameFor returns a name for those of the group's kinds that are like k.
 func (g *Group) NameFor(k *Kind) Name {
-	for _, c := range g.focus {
+	for _, c := range g.focus.classes {
 		if c.pattern.covers(k) {
 			return c.pattern.name()
 		}
@@ -95,7 +101,7 @@ func (g *Group) Proven() bool { return g.proven }
 func (g *Group) Wide() bool {
 	p := &g.pattern
 	oneCaller := p.fixed.has(credential) && p.values[credential] != 0
-	return !p.fixed.has(firstSegment) && !oneCaller && len(g.witnesses) == 0 && g.focus == nil
+	return !p.fixed.has(firstSegment) && !oneCaller && len(g.witnesses) == 0 && g.focus.classes == nil
 }
 
 // patternOf returns the least that a refusal of k is taken to cover.
@@ -105,10 +111,10 @@ func (g *Group) patternOf(k *Kind) pattern {
 	return p
 }
 
-func (g *Group) setPattern(p pattern) { g.pattern, g.focus = p, nil }
+func (g *Group) setPattern(p pattern) { g.pattern, g.focus = p, focus{} }
 
 func (g *Group) covers(k *Kind) bool {
-	return g.pattern.covers(k) && (g.focus == nil || g.focus.cover(k))
+	return g.pattern.covers(k) && g.focus.covers(k)
 }
 
 // common returns the narrowest pattern that covers kinds, of which there must be some.
@@ -133,6 +139,7 @@ func (g *Group) record(r *Refusal, class pattern) (newSpell bool) {
 		g.inSpell = min(g.inSpell+1, len(g.refused))
 	}
 	g.row.add(r.Sent)
+	g.statesWaits = g.statesWaits || r.AtLeast > 0
 	if !g.certainUntil.After(r.Heard) {
 		g.certainFrom = r.Heard
 	}

@@ -12,10 +12,6 @@ const (
 
 	// keptAdmissions is how many admitted calls stand for the current traffic.
 	keptAdmissions = 32
-
-	// recurring is how often a value must have been seen to have a limit of its
-	// own. Ids and signatures that are used once never do.
-	recurring = 3
 )
 
 // A Refusal is a call that the server turned away, where no reported quota
@@ -42,6 +38,7 @@ type Groups struct {
 	admitted ring
 	sent     []time.Time // when those were
 	proven   []*Group    // since TakeProven
+	seen     recurrence
 }
 
 // A Change is what some news did to the groups.
@@ -58,6 +55,7 @@ type Change struct {
 	// and takes back the groups that the released kinds have formed meanwhile.
 	Trial, Undone bool
 	Dropped       []*Group
+	Pace          float64 // that had been learned before the trial
 }
 
 // Len returns how many groups there are.
@@ -95,6 +93,13 @@ func (gs *Groups) Find(k *Kind) *Group {
 	return found
 }
 
+// Arrived takes in a new call, before it waits or is sent.
+func (gs *Groups) Arrived(k *Kind) {
+	if len(gs.all) > 0 {
+		gs.seen.note(k, onArrival)
+	}
+}
+
 // Refused takes in a refusal. The change's Group is the one that it holds.
 func (gs *Groups) Refused(r *Refusal) Change {
 	change := gs.judgeTrials(r)
@@ -108,6 +113,7 @@ func (gs *Groups) Refused(r *Refusal) Change {
 		change = gs.place(&r.Kind)
 		gs.record(change.Group, r)
 		change.Group.runs = [len(views)]run{}
+		change.Shrunk = r.AtLeast == 0 && gs.narrowFocus(change.Group, r)
 		return change
 	}
 	newSpell := gs.record(g, r)
@@ -115,7 +121,7 @@ func (gs *Groups) Refused(r *Refusal) Change {
 	switch {
 	case r.AtLeast > 0:
 		return Change{Group: g} // a stated wait allows a test, which is better evidence
-	case r.Pace > 0 && gs.beginTrial(g, r):
+	case r.Pace > 0 && !g.statesWaits && gs.beginTrial(g, r):
 		return Change{Group: g, Shrunk: true, Trial: true}
 	}
 	return Change{Group: g, Shrunk: gs.narrowFocus(g, r)}
@@ -164,9 +170,10 @@ func (gs *Groups) place(k *Kind) Change {
 		gs.all = append(gs.all, g)
 		return Change{Group: g, New: true}
 	}
-	nearest.setPattern(widened)
+	nearest.pattern = widened
+	gs.extendFocus(nearest, k)
 	nearest.row = row{}
-	nearest.witnesses = slices.DeleteFunc(nearest.witnesses, func(w Kind) bool { return widened.covers(&w) })
+	nearest.witnesses = slices.DeleteFunc(nearest.witnesses, func(w Kind) bool { return nearest.covers(&w) })
 	return Change{Group: nearest, Widened: true}
 }
 
@@ -178,7 +185,7 @@ func (gs *Groups) takesInWitness(g *Group, p pattern) bool {
 		if !p.covers(&w) {
 			return false
 		}
-		misses := g.refused[0].values.differences(&w.values) & (g.pattern.fixed | g.focus.fixed())
+		misses := g.refused[0].values.differences(&w.values) & (g.pattern.fixed | g.focus.classes.fixed())
 		return gs.recurringIn(g, &w, misses)|gs.recurringIn(g, &g.refused[0], misses) != 0
 	})
 }
@@ -186,25 +193,13 @@ func (gs *Groups) takesInWitness(g *Group, p pattern) bool {
 // recurringIn returns those of the given features in which k's value could have a
 // limit of its own.
 func (gs *Groups) recurringIn(g *Group, k *Kind, among featureSet) featureSet {
-	set := among & (1<<model | 1<<method | g.keptIDs)
+	set := among & g.keptIDs
 	for f := range features {
-		if among.has(f) && gs.occurrences(g, k, f) >= recurring {
+		if among.has(f) && (gs.seen.recurs(k, f) || g.refused.countValue(k, f) >= recurring) {
 			set |= 1 << f
 		}
 	}
 	return set
-}
-
-func (gs *Groups) occurrences(g *Group, k *Kind, feature int) int {
-	n := 0
-	for _, kinds := range [...]ring{gs.admitted, g.refused} {
-		for i := range kinds {
-			if kinds[i].values[feature] == k.values[feature] {
-				n++
-			}
-		}
-	}
-	return n
 }
 
 // acquit records that k does not share g's limit.
@@ -227,6 +222,7 @@ func (gs *Groups) Admitted(k *Kind, sent time.Time) {
 	if len(gs.all) == 0 {
 		return
 	}
+	gs.seen.note(k, onAdmission)
 	gs.admitted.add(k, keptAdmissions)
 	gs.sent = append(slices.Delete(gs.sent, 0, len(gs.sent)+1-len(gs.admitted)), sent)
 	for _, g := range gs.all {
@@ -235,6 +231,9 @@ func (gs *Groups) Admitted(k *Kind, sent time.Time) {
 		}
 		if g.trial.concerns(k) {
 			g.trial.admitted++
+		}
+		if g.covers(k) {
+			g.admitted++
 		}
 		if g.wouldRefuse(sent) {
 			gs.acquit(g, k)

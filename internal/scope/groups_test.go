@@ -266,7 +266,7 @@ func TestTestsRestEverLonger(t *testing.T) {
 	tests := 0
 	for end := r.now.Add(time.Minute); r.now.Before(end); r.now = r.now.Add(trip) {
 		if r.wantsTest("GET /items as=quiet") {
-			r.groupOf("GET /items as=quiet").BeginTest(r.now)
+			r.groupOf("GET /items as=quiet").BeginTest(time.Time{}, r.now)
 			tests++
 		}
 	}
@@ -286,4 +286,43 @@ func TestGroupsAreBounded(t *testing.T) {
 		r.Drop(g)
 	}
 	assert.Zero(t, r.Groups)
+}
+
+func TestBusyKindsRefusedTogetherHoldNoOther(t *testing.T) {
+	r := newRefuser()
+	for tenant := range maxClasses + 1 {
+		line := fmt.Sprint("GET /items as=busy", tenant)
+		r.admit(line, line, line)
+		for range perClass {
+			r.refuse(line, 0)
+		}
+		require.NotNil(t, r.groupOf("GET /items as=busy0"))
+		assert.Equal(t, tenant == maxClasses, r.groupOf("GET /items as=quiet") != nil, "after %d tenants", tenant+1)
+	}
+}
+
+func TestCredentialsThatArriveAgainAreNoSignatures(t *testing.T) {
+	r := newRefuser()
+	r.refuse("GET /a as=x", time.Minute)
+	r.refuse("GET /a as=y", time.Minute)
+	for _, tenant := range []string{"p", "q", "p", "q"} {
+		assert.False(t, r.wantsTest("GET /a as=z"))
+		r.Arrived(kind("GET /a as=" + tenant))
+	}
+	assert.True(t, r.wantsTest("GET /a as=z"))
+}
+
+func TestCallThatCannotWaitGetsATestAfterOneThatCould(t *testing.T) {
+	r := newRefuser()
+	r.refuse("GET /a", time.Minute)
+	g, soon := r.refuse("GET /b", time.Minute).Group, r.now.Add(time.Second)
+	g.BeginTest(time.Time{}, r.now)
+	g.Hurry(r.now.Add(time.Hour))
+	assert.False(t, r.wantsTest("GET /c"))
+
+	g.Hurry(soon)
+	require.True(t, r.wantsTest("GET /c"))
+	g.BeginTest(soon, r.now)
+	g.Hurry(soon)
+	assert.False(t, r.wantsTest("GET /c"))
 }

@@ -88,6 +88,8 @@ func (k *Kind) readPath(path string) {
 		path = ""
 		if end := strings.IndexByte(segment, '/'); end >= 0 && f < lastSegment {
 			segment, path = segment[:end], segment[end:]
+		} else if end = strings.LastIndexByte(segment, ':'); end > 0 && f < lastSegment {
+			segment, path = segment[:end], segment[end+1:] // a verb, as in Google's /docs/7:export
 		}
 		k.values[f] = hash(segment)
 		if looksLikeID(segment) {
@@ -155,13 +157,10 @@ func namesToken(name string) bool {
 // namesOperation reports whether a header or query parameter is how an API with
 // a single path tells its operations apart.
 func namesOperation(name string) bool {
-	switch len(name) {
-	case len("action"):
-		return strings.EqualFold(name, "action") || strings.EqualFold(name, "method")
-	case len("soapaction"):
-		return strings.EqualFold(name, "soapaction")
-	case len("x-amz-target"):
-		return strings.EqualFold(name, "x-amz-target")
+	for _, known := range [...]string{"op", "cmd", "action", "method", "command", "function", "operation", "soapaction", "x-amz-target"} {
+		if len(name) == len(known) && strings.EqualFold(name, known) {
+			return true
+		}
 	}
 	return false
 }

@@ -85,6 +85,17 @@ func (r *ring) add(k *Kind, size int) {
 	*r = append(*r, *k)
 }
 
+// countValue returns how many of the kinds have k's value of a feature.
+func (r ring) countValue(k *Kind, feature int) int {
+	n := 0
+	for i := range r {
+		if r[i].values[feature] == k.values[feature] {
+			n++
+		}
+	}
+	return n
+}
+
 // count returns how many of the kinds p covers.
 func (r ring) count(p pattern) int {
 	n := 0

@@ -102,6 +102,9 @@ func (cs *Counters) reunite(t, previous *track, s *sample) bool {
 	}
 	sameModel, sameCredential := a.caller[model] == b.caller[model], a.caller[credential] == b.caller[credential]
 	likeness := s.compare(&previous.last)
+	if likeness != unrelated && s.ignores(&previous.last) {
+		likeness = distant // busy callers with a counter each stay close too
+	}
 	switch {
 	case a.routes == b.routes && sameModel:
 		return cs.unkey(credential, likeness)

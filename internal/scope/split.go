@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// Refusals keep to a few classes if there are at most maxClasses. Without a
-	// test, that takes perClass refusals for each class and as many again.
-	maxClasses = 3
-	perClass   = 3
+	// A test must be unlike the latestRefusals, and those must keep to
+	// fewClasses unless they differ by caller.
+	latestRefusals = 12
+	fewClasses     = 3
 
 	// A test is followed by a rest, which grows by restGrowth each time. So a ban
 	// of a minute draws four tests at most, and a lasting limit one in longestRest.
@@ -42,8 +42,21 @@ func (cs classes) fixed() featureSet {
 	return set
 }
 
+// narrow reports whether each class fixes some feature besides these.
+func (cs classes) narrow(fixed featureSet) bool {
+	return !slices.ContainsFunc(cs, func(c class) bool { return c.pattern.fixed&^fixed == 0 })
+}
+
+func (cs classes) narrowness() int {
+	n := 0
+	for _, c := range cs {
+		n += c.pattern.narrowness()
+	}
+	return n
+}
+
 // views are the features by which limits are commonly told apart.
-var views = [...]featureSet{allFeatures, callerFeatures}
+var views = [...]featureSet{allFeatures, callerFeatures, routeFeatures}
 
 // classOf returns the kinds of g that are like k, in the values that recur.
 func (gs *Groups) classOf(g *Group, k *Kind, view featureSet) pattern {
@@ -56,38 +69,18 @@ func (gs *Groups) classOf(g *Group, k *Kind, view featureSet) pattern {
 func (gs *Groups) classify(g *Group, refused ring, view featureSet) classes {
 	var cs classes
 	for _, k := range slices.Backward(refused) {
-		p := gs.classOf(g, &k, view)
-		i := slices.IndexFunc(cs, func(c class) bool { return c.pattern.fixed == p.fixed && c.pattern.covers(&k) })
-		if i < 0 {
-			i, cs = len(cs), append(cs, class{pattern: p})
-		}
-		cs[i].refused = slices.Insert(cs[i].refused, 0, k)
+		cs.add(&k, gs.classOf(g, &k, view))
 	}
 	return cs
 }
 
-// narrowFocus releases the kinds unlike g's latest refusals, if those keep to a few
-// classes, and reports whether it did. They come back if they are refused. In a
-// lasting spell there is little to lose, and no more refusals to wait for.
-func (gs *Groups) narrowFocus(g *Group, r *Refusal) bool {
-	for most := 1; most <= maxClasses; most++ {
-		n := perClass * (most + 1)
-		if r.Again {
-			n = len(g.refused)
-		}
-		if n > len(g.refused) {
-			break
-		}
-		for _, view := range views {
-			cs := gs.classify(g, g.refused[len(g.refused)-n:], view)
-			if len(cs) <= most && cs.cover(&r.Kind) && cs.fixed()&^g.pattern.fixed&^cs[0].refused[0].ids != 0 {
-				changed := len(cs) != len(g.focus)
-				g.focus = cs
-				return changed
-			}
-		}
+// add puts a refusal of k, which is older than the others, in the class of p.
+func (cs *classes) add(k *Kind, p pattern) {
+	i := slices.IndexFunc(*cs, func(c class) bool { return c.pattern.fixed == p.fixed && c.pattern.covers(k) })
+	if i < 0 {
+		i, *cs = len(*cs), append(*cs, class{pattern: p})
 	}
-	return false
+	(*cs)[i].refused = slices.Insert((*cs)[i].refused, 0, *k)
 }
 
 // split replaces g by a group for each class. g itself goes on as the first.
@@ -122,28 +115,44 @@ func (gs *Groups) WantsTest(g *Group, k *Kind, now time.Time) bool {
 
 // sparing returns a few classes that explain g's refusals and leave out k, or nil.
 func (gs *Groups) sparing(g *Group, k *Kind) classes {
-	if slices.ContainsFunc(g.refused, func(r Kind) bool { return r.values == k.values }) {
+	latest := g.refused[max(0, len(g.refused)-latestRefusals):]
+	if slices.ContainsFunc(latest, func(r Kind) bool { return r.values == k.values }) {
 		return nil
 	}
-	if cs := gs.classify(g, g.refused, allFeatures); len(cs) <= maxClasses && !cs.cover(k) {
+	if cs := gs.classify(g, latest, allFeatures); len(cs) <= fewClasses && !cs.cover(k) {
 		for i, c := range cs {
 			cs[i].pattern.fixed |= g.common(c.refused).fixed
 		}
 		return cs
 	}
-	if cs := gs.classify(g, g.refused, callerFeatures); !cs.cover(k) {
-		return cs
+	for _, view := range views[1:] {
+		if cs := gs.classify(g, latest, view); !cs.cover(k) && (view == callerFeatures || len(cs) <= fewClasses) {
+			return cs
+		}
 	}
-	if common := g.common(g.refused); len(g.refused) == keptRefusals && !common.covers(k) {
-		return classes{{common, g.refused}}
+	if common := g.common(latest); len(latest) == latestRefusals && !common.covers(k) {
+		return classes{{common, slices.Clone(latest)}}
 	}
 	return nil
 }
 
-// BeginTest notes that a test of g has been let go.
-func (g *Group) BeginTest(now time.Time) {
+// BeginTest notes that a test of g has been let go. Its deadline is zero if it has none.
+func (g *Group) BeginTest(deadline, now time.Time) {
+	g.testedPatient = !g.outlasts(deadline)
 	g.rest = min(max(firstRest, restGrowth*g.rest), longestRest)
 	g.nextTest = now.Add(g.rest)
+}
+
+// Hurry gives a call that g would hold past its deadline a test of its own, if
+// the last went to one that could have waited. A job's next call often takes it.
+func (g *Group) Hurry(deadline time.Time) {
+	if g.testedPatient && g.outlasts(deadline) {
+		g.testedPatient, g.nextTest, g.rest = false, time.Time{}, g.rest/restGrowth
+	}
+}
+
+func (g *Group) outlasts(deadline time.Time) bool {
+	return !deadline.IsZero() && deadline.Before(g.certainUntil)
 }
 
 // TestAdmitted takes in a test that the server did not refuse, before Admitted does.

@@ -82,6 +82,13 @@ func (s *sample) follows(earlier *sample) bool {
 	return 0 < spent && spent <= fewCalls
 }
 
+// ignores reports whether s seems to leave out the call of an earlier sample, or
+// its own: it has as much left.
+func (s *sample) ignores(earlier *sample) bool {
+	now, was := s.tallies[0].remaining, earlier.tallies[0].remaining
+	return s.admitted && (now == was && earlier.admitted || now >= was && pair{later: s, earlier: earlier}.inOrder())
+}
+
 // A likeness is what two samples say of whether one counter made both. Where
 // their quotas disagree, the greater wins.
 type likeness int8

@@ -25,20 +25,26 @@ const (
 
 // A run is the latest refusals that were all of one class.
 type run struct {
-	class  pattern
-	spells int
+	class    pattern
+	spells   int
+	began    time.Time
+	admitted int // by the group, before it began
 }
 
 // A trial follows the kinds that a group covered before it released some.
 type trial struct {
 	pattern  pattern
-	pace     float64
+	focus    focus
+	pace     float64 // at which calls got through before it
+	learned  float64 // the pace that they were held to
 	began    time.Time
 	admitted int
 }
 
 // concerns reports whether k is one of t's kinds. t may be nil.
-func (t *trial) concerns(k *Kind) bool { return t != nil && t.pattern.covers(k) }
+func (t *trial) concerns(k *Kind) bool {
+	return t != nil && t.pattern.covers(k) && t.focus.covers(k)
+}
 
 func (t *trial) failed(now time.Time) bool {
 	before := t.pace * now.Sub(t.began).Seconds()
@@ -50,7 +56,7 @@ func (gs *Groups) extendRuns(g *Group, k *Kind, newSpell bool) {
 		r := &g.runs[i]
 		switch {
 		case r.spells == 0 || !r.class.covers(k):
-			*r = run{gs.classOf(g, k, view), 1}
+			*r = run{gs.classOf(g, k, view), 1, g.lastRefused, g.admitted}
 		case newSpell:
 			r.spells++
 		}
@@ -65,7 +71,9 @@ func (gs *Groups) beginTrial(g *Group, r *Refusal) bool {
 		if run.spells < firstRun<<min(g.failures, runDoublings) || !slices.ContainsFunc(gs.admitted, spared) {
 			continue
 		}
-		g.trial = &trial{pattern: g.pattern, pace: r.Pace, began: r.Heard}
+		// A pace that is still being cut is more than got through.
+		through := float64(g.admitted-run.admitted) / max(r.Heard.Sub(run.began), time.Millisecond).Seconds()
+		g.trial = &trial{pattern: g.pattern, focus: g.focus, pace: min(r.Pace, through), learned: r.Pace, began: r.Heard}
 		g.refused = slices.DeleteFunc(g.refused, func(k Kind) bool { return !run.class.covers(&k) })
 		if len(g.refused) == 0 {
 			g.refused.add(&r.Kind, keptRefusals)
@@ -97,10 +105,10 @@ func (gs *Groups) judgeTrials(r *Refusal) Change {
 		for _, other := range formed {
 			gs.Drop(other)
 		}
-		g.setPattern(t.pattern)
+		g.pattern, g.focus = t.pattern, t.focus
 		g.trial, g.runs, g.witnesses = nil, [len(views)]run{}, nil
 		g.failures++
-		return Change{Group: g, Undone: true, Dropped: formed}
+		return Change{Group: g, Undone: true, Dropped: formed, Pace: t.learned}
 	}
 	return Change{}
 }

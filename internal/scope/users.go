@@ -1,0 +1,48 @@
+package scope
+
+import "slices"
+
+// maxUsers is how many values of a feature may draw on a counter before all are
+// taken to.
+const maxUsers = 8
+
+// users is the kinds that have been seen to draw on a counter that was low. Their
+// values are listed, since three ways to write say nothing of reading, nor three
+// busy tenants of a fourth.
+type users struct {
+	values [features][]uint32
+	listed featureSet // in the others, any value draws on it
+	any    bool
+}
+
+// misses returns the features in which k's value is not known to draw on the counter.
+func (u *users) misses(k *Kind) featureSet {
+	var set featureSet
+	for f, values := range u.values {
+		if u.listed.has(f) && !slices.Contains(values, k.values[f]) {
+			set |= 1 << f
+		}
+	}
+	return set
+}
+
+// add reports whether the kind of s is new to u. A stranger that is refused shows
+// that what it differs in does not matter.
+func (u *users) add(s *sample, keptIDs featureSet) bool {
+	k := &s.kind
+	first := !u.any
+	if first {
+		u.listed, u.any = allFeatures, true
+	}
+	misses := u.misses(k)
+	for f, values := range u.values {
+		switch {
+		case !misses.has(f):
+		case (k.ids &^ keptIDs).has(f), len(values) == maxUsers, !first && !s.admitted:
+			u.listed &^= 1 << f
+		default:
+			u.values[f] = append(values, k.values[f])
+		}
+	}
+	return misses != 0
+}

@@ -113,6 +113,7 @@ func (gs *Groups) Refused(r *Refusal) Change {
 		change = gs.place(&r.Kind)
 		gs.record(change.Group, r)
 		change.Group.runs = [len(views)]run{}
+		change.Group.prolongFirstRest(r.Heard)
 		change.Shrunk = r.AtLeast == 0 && gs.narrowFocus(change.Group, r)
 		return change
 	}

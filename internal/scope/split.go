@@ -139,6 +139,18 @@ func (gs *Groups) sparing(g *Group, k *Kind) classes {
 // BeginTest notes that a test of g has been let go. Its deadline is zero if it has none.
 func (g *Group) BeginTest(deadline, now time.Time) {
 	g.testedPatient = !g.outlasts(deadline)
+	g.restFrom(now)
+}
+
+// prolongFirstRest notes that g has had to widen. Just after a test, the call that
+// made it has shown what a second test would.
+func (g *Group) prolongFirstRest(now time.Time) {
+	if g.rest == firstRest && now.Before(g.nextTest) {
+		g.restFrom(now)
+	}
+}
+
+func (g *Group) restFrom(now time.Time) {
 	g.rest = min(max(firstRest, restGrowth*g.rest), longestRest)
 	g.nextTest = now.Add(g.rest)
 }

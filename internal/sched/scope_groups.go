@@ -153,6 +153,9 @@ func (h *host) groupAdmission(r *Request, p *path, sent, now time.Time) {
 		h.followGroups(partition, s.groups.TestAdmitted(&r.Kind, sent), now)
 	}
 	s.groups.Admitted(&r.Kind, sent)
+	if change := s.groups.ReviewTrials(&r.Kind, now); change.Undone {
+		h.undoTrial(partition, change, now)
+	}
 	h.announceGroups(partition)
 }
 

@@ -75,11 +75,15 @@ type trackKey struct {
 type track struct {
 	key  trackKey
 	last sample
-	mark sample // an older one, which calls now being answered were sent after
+
+	// Each of these was answered well before the next was sent, so the calls now being
+	// answered were sent after one of them.
+	older, mark sample
 
 	repeated featureSet // the features that some call has had in common with the one before
 	swings   int
 	swungAt  time.Time
+	swungUp  bool
 }
 
 // Counters learns which kinds a server counts together. All do, until the
@@ -231,8 +235,8 @@ func (t *track) add(s *sample) {
 		same := ^t.last.kind.values.differences(&s.kind.values)
 		t.repeated |= same & (callerFeatures | s.kind.ids)
 	}
-	if t.mark.count == 0 || !t.last.sent.Before(t.mark.heard) {
-		t.mark = t.last
+	if t.mark.count == 0 || t.last.sent.Sub(t.mark.heard) >= overtaking {
+		t.older, t.mark = t.mark, t.last
 	}
 	t.last = *s
 }
@@ -240,12 +244,15 @@ func (t *track) add(s *sample) {
 // contradiction returns an earlier sample that cannot be of the same counter
 // as s, or nil.
 func (t *track) contradiction(s *sample) *sample {
-	likeness := s.compare(&t.last)
+	likeness, before := s.compare(&t.last), &t.mark
+	if s.sent.Before(before.heard) {
+		before = &t.older
+	}
 	switch unlike := s.kind.values != t.last.kind.values; {
 	case likeness == apart:
 		return &t.last
-	case s.kind.values != t.mark.kind.values && s.compare(&t.mark) == apart:
-		return &t.mark
+	case s.kind.values != before.kind.values && s.compare(before) == apart:
+		return before
 	case !unlike || likeness == unrelated:
 	case likeness != distant:
 		if s.kind.values.differences(&t.last.kind.values)&^s.kind.ids != 0 {
@@ -253,7 +260,12 @@ func (t *track) contradiction(s *sample) *sample {
 		}
 	case !s.sent.Before(t.swungAt):
 		// Answers that cross at a reset swing too, but only for one round trip.
-		t.swings, t.swungAt = t.swings+1, s.heard
+		// One reset after another only ever swings up.
+		up := s.tallies[0].remaining > t.last.tallies[0].remaining
+		if !up || !t.swungUp {
+			t.swings++
+		}
+		t.swungAt, t.swungUp = s.heard, up
 		if t.swings >= provenSwings {
 			t.swings = 0
 			return &t.last

@@ -238,3 +238,16 @@ func TestIDsThatTurnOutToRecurGetACounterAtOnce(t *testing.T) {
 	r.read("POST /model/haiku-20240307", 18, 20)
 	assert.True(t, r.read("POST /model/opus-20240229", 2, 4).Split)
 }
+
+func TestResetsAreNoSwings(t *testing.T) {
+	r := newReader()
+	r.read("GET /items/1", 99, 100)
+	for i := range 1000 {
+		if i%50 == 0 {
+			r.now = r.reset
+			r.reset = r.now.Add(time.Minute)
+		}
+		r.read(fmt.Sprint("GET /items/", 1+i), int64(98-i%50), 100)
+	}
+	assert.False(t, r.Divided())
+}

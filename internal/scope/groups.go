@@ -102,7 +102,7 @@ func (gs *Groups) Arrived(k *Kind) {
 
 // Refused takes in a refusal. The change's Group is the one that it holds.
 func (gs *Groups) Refused(r *Refusal) Change {
-	change := gs.judgeTrials(r)
+	change := gs.judgeTrials(&r.Kind, r.Heard)
 	if change.Undone {
 		gs.record(change.Group, r)
 		return change

@@ -102,7 +102,7 @@ func (cs *Counters) reunite(t, previous *track, s *sample) bool {
 	}
 	sameModel, sameCredential := a.caller[model] == b.caller[model], a.caller[credential] == b.caller[credential]
 	likeness := s.compare(&previous.last)
-	if likeness != unrelated && s.ignores(&previous.last) {
+	if likeness != unrelated && s.ignores(&previous.last, &t.last) {
 		likeness = distant // busy callers with a counter each stay close too
 	}
 	switch {

@@ -82,11 +82,10 @@ func (s *sample) follows(earlier *sample) bool {
 	return 0 < spent && spent <= fewCalls
 }
 
-// ignores reports whether s seems to leave out the call of an earlier sample, or
-// its own: it has as much left.
-func (s *sample) ignores(earlier *sample) bool {
-	now, was := s.tallies[0].remaining, earlier.tallies[0].remaining
-	return s.admitted && (now == was && earlier.admitted || now >= was && pair{later: s, earlier: earlier}.inOrder())
+// ignores reports whether s goes on from the last sample of its own counter as if
+// the call between them had not been made.
+func (s *sample) ignores(between, own *sample) bool {
+	return s.admitted && between.admitted && own.count > 0 && own.tallies[0].remaining-s.tallies[0].remaining == 1
 }
 
 // A likeness is what two samples say of whether one counter made both. Where

@@ -85,12 +85,21 @@ func (gs *Groups) beginTrial(g *Group, r *Refusal) bool {
 	return false
 }
 
-// judgeTrials undoes a trial that concerns r if it has gained nothing, and the
+// ReviewTrials takes in a call that was admitted. The kinds that a trial released
+// may have slowed so much that no more refusals come to judge it by.
+func (gs *Groups) ReviewTrials(k *Kind, now time.Time) Change {
+	if g := gs.Find(k); g == nil || g.trial != nil {
+		return Change{}
+	}
+	return gs.judgeTrials(k, now)
+}
+
+// judgeTrials undoes a trial that concerns k if it has gained nothing, and the
 // kinds that it released have been refused as well.
-func (gs *Groups) judgeTrials(r *Refusal) Change {
+func (gs *Groups) judgeTrials(k *Kind, now time.Time) Change {
 	for _, g := range gs.all {
 		t := g.trial
-		if !t.concerns(&r.Kind) {
+		if !t.concerns(k) {
 			continue
 		}
 		var formed []*Group
@@ -99,7 +108,7 @@ func (gs *Groups) judgeTrials(r *Refusal) Change {
 				formed = append(formed, other)
 			}
 		}
-		if !t.failed(r.Heard) || len(formed) == 0 && g.covers(&r.Kind) {
+		if !t.failed(now) || len(formed) == 0 && g.covers(k) {
 			continue
 		}
 		for _, other := range formed {

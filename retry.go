@@ -87,7 +87,8 @@ func (c *call) userWantsRetry() (retry bool) {
 func (c *call) prepareRetry() (obstacle Reason) {
 	o := &c.outcome
 	turnedAway := o.holds() || o.Class == classify.Doubtful
-	isFault := !turnedAway && o.Class != classify.Busy && !o.declined && !c.advice.Held
+	queueHandlesIt := c.advice.Held || c.advice.Refusal
+	isFault := !turnedAway && o.Class != classify.Busy && !o.declined && !queueHandlesIt
 	if isFault {
 		c.faults++
 	}

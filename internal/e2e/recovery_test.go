@@ -255,3 +255,13 @@ func TestBare503IsPacedWhenItEasesWithThePace(t *testing.T) {
 		assert.Less(t, api.turnedAway, 2000/20)
 	})
 }
+
+func TestBare503ThatSetsThePaceIsNoFault(t *testing.T) {
+	withTrouble(t, polite.Policy{MaxFaults: 1}, 0, throttles(20, 10, says(503)), func(t *testing.T, api *troubledAPI) {
+		api.job(200, 16)
+		whileLearning := api.turnedAway
+		f, _ := api.job(2000, 16)
+		assert.Greater(t, api.turnedAway, whileLearning)
+		assert.Zero(t, f.failed.Load())
+	})
+}

@@ -137,6 +137,12 @@ func (p *Pacer) limitsWith503(c Call, now time.Time) bool {
 	return in.limits() || now.Sub(in.eased) < memory
 }
 
+// Explains503 reports whether bare 503s on route will soon prove to be a limit, an
+// outage or a broken endpoint, as they do where calls were being served.
+func (p *Pacer) Explains503(route uint64, o *Options) bool {
+	return o.Refusals && o.OutageAfter > 0 && p.routes.wasServed(route)
+}
+
 // Failing reports whether calls on route are the ones that the queue is held
 // for. Others should go ahead of them.
 func (p *Pacer) Failing(route uint64) bool { return p.Probing() && p.routes.failing(route) }

@@ -50,6 +50,7 @@ func (r *Result) leastWait() time.Duration { return max(0, r.Wait-r.WaitGrain) }
 // Advice is what a call needs to know to decide on a retry.
 type Advice struct {
 	Held     bool      // the queue is held, which is all the backoff that the call needs
+	Refusal  bool      // its fault was taken for a refusal, as a bare 503 can be
 	Probe    bool      // the attempt was the first after a hold
 	Repeat   bool      // it seems to be refused for itself, whatever the pace
 	ResumeAt time.Time // as far as is known, when the queue will move again
@@ -87,6 +88,7 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 	v := verdict{path: p.path}
 	p.judge(r, res, readings, &v)
 	advice.Held, advice.Repeat = p.tellPacers(r, res, readings, &v)
+	advice.Refusal = v.faultWasRefusal()
 	if h.limits.InferScope && (res.Outcome != Answered || v.path.mayRegroup()) {
 		p.tellScopes(r, res, &v, advice.Held)
 	}

@@ -80,6 +80,14 @@ func (p *Permit) judgeFault(r *Request, res *Result, v *verdict) {
 		v.faulted = cmp.Or(h.groupOf(r, partition, false, res.At), partition)
 	}
 	v.refusals = v.faulted.pacer.History().Refused
+	if res.Fault == pace.Unavailable && v.faulted.pacer.Explains503(r.shape, &h.limits.Learning) {
+		partition.retries.earn(1) // a job's opening burst may draw more than the budget holds
+	}
+}
+
+// faultWasRefusal reports whether the pacer, once told of a fault, took it for a refusal.
+func (v *verdict) faultWasRefusal() bool {
+	return v.faulted != nil && v.faulted.pacer.History().Refused != v.refusals
 }
 
 // tellPacers tells the answer to the pacers that were charged for the call, and
@@ -164,7 +172,7 @@ func (h *host) tell(q *quota, pacer *pace.Pacer, c pace.Call, now time.Time, a p
 // tellScopes takes in what depends on how the pacers have taken an answer to r.
 func (p *Permit) tellScopes(r *Request, res *Result, v *verdict, held bool) {
 	h, partition, now := p.host, p.path[partitionLevel], res.At
-	restrained := v.faulted != nil && (held || v.faulted.pacer.History().Refused != v.refusals)
+	restrained := v.faulted != nil && held || v.faultWasRefusal()
 	if restrained && !v.grouped && r.Route == "" {
 		h.groupFault(r, partition, p.call.Sent, res)
 	}

@@ -6,6 +6,7 @@ replace github.com/polite/polite => ../
 
 require (
 	github.com/polite/polite v0.0.0-20261226074153-a374d3be173a
+	github.com/stretchr/testify v1.12.1
 	go.yaml.in/yaml/v3 v3.0.5
 )
 

@@ -44,7 +44,10 @@ type Store struct {
 // onDisk has a Transport wait longer for the Store by default.
 type onDisk = ondisk.Mark
 
-var _ polite.Store = (*Store)(nil)
+var (
+	_ polite.Store = (*Store)(nil)
+	_ ondisk.Store = (*Store)(nil)
+)
 
 // New returns a Store in the file at path, which belongs on a local disk. A
 // leading "~/" stands for the user's home directory. The file and its directory

@@ -247,8 +247,8 @@ func TestSlowRateIsSharedEvenly(t *testing.T) {
 	newRig(t).inWorld("", func(w *world) {
 		const each = 10
 		var fleet []*process
-		for i := range time.Duration(4) {
-			p := w.start(i*10*ms, rated(polite.PerMinute(1)))
+		for i := range 4 {
+			p := w.start(time.Duration(i)*10*ms, rated(polite.PerMinute(1)))
 			fleet = append(fleet, p)
 			w.calls.Go(func() {
 				req, _ := http.NewRequestWithContext(w.Context(), http.MethodGet, "https://api.test/x", nil)

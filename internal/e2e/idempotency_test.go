@@ -30,8 +30,8 @@ func (r *rig) keysSent(header string) (keys []string) {
 }
 
 // send is do for a call with a body.
-func (r *rig) send(ctx context.Context, target, body string, headers ...string) ended {
-	return r.launch(r.request(ctx, target, strings.NewReader(body), headers...))()
+func (r *rig) send(ctx context.Context, target, body string) ended {
+	return r.launch(r.request(ctx, target, strings.NewReader(body)))()
 }
 
 func TestWriteGetsOneKeyForAllItsAttempts(t *testing.T) {

@@ -44,7 +44,7 @@ func copyLate(to, from net.Conn, delay time.Duration) {
 	chunks := make(chan chunk, 1024)
 	defer close(chunks)
 	go func() {
-		defer to.Close()
+		defer func() { _ = to.Close() }()
 		for c := range chunks {
 			time.Sleep(time.Until(c.due))
 			_, _ = to.Write(c.data) // the copy the other way notices a broken connection

@@ -30,6 +30,15 @@ func TestMeterUsesAQuotaWithoutExceedingIt(t *testing.T) {
 	}
 }
 
+func TestMeterFollowsAResetInUnixTime(t *testing.T) {
+	for _, window := range []time.Duration{5 * time.Second, time.Minute} {
+		run := meteredRun{server: meteredFixedWindow(100, window).inUnixTime(), lasts: 40 * window}
+		run.play(&meteredCalls{workers: 16})
+		assert.Greater(t, run.speed(100, window), 0.95, window)
+		assert.Less(t, run.refusals(), 0.002, window)
+	}
+}
+
 // A reset in whole seconds says nothing of how a window of one second comes back.
 func TestRefillCheckFindsAShortSlidingCounter(t *testing.T) {
 	run := meteredRun{server: meteredSlidingCounter(20, time.Second), lasts: 3 * time.Minute}

@@ -137,7 +137,7 @@ func (h *host) refreshAll() {
 	for q := range h.quotas() {
 		h.refresh(q, time.Now())
 		h.mu.Unlock()
-		h.mu.Lock() //nolint:staticcheck // others may take their turn in between
+		h.mu.Lock()
 	}
 }
 

@@ -30,7 +30,7 @@ const checkTimeout = time.Second
 // A Store is a [polite.Store] in a file. It is safe for concurrent use, may serve
 // several Transports, and has nothing to close: the file is open only during a lease.
 type Store struct {
-	onDisk
+	onDisk //nolint:unused // the core asks for its method
 
 	path string
 	now  func() time.Time
@@ -42,7 +42,7 @@ type Store struct {
 }
 
 // onDisk has a Transport wait longer for the Store by default.
-type onDisk = ondisk.Mark
+type onDisk = ondisk.Mark //nolint:unused // embedded under this name, to export no field
 
 var (
 	_ polite.Store = (*Store)(nil)

@@ -20,9 +20,11 @@ type server func(seed uint64) http.RoundTripper
 
 // simple is one politetest server, behind the usual network.
 func simple(c api.Config) server {
+	c.Latency, c.Jitter = latency, jitter
 	return func(seed uint64) http.RoundTripper {
-		c.Latency, c.Jitter, c.Seed = latency, jitter, seed
-		return api.New(c)
+		seeded := c
+		seeded.Seed = seed
+		return api.New(seeded)
 	}
 }
 

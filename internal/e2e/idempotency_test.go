@@ -29,9 +29,9 @@ func (r *rig) keysSent(header string) (keys []string) {
 	return keys
 }
 
-// send is do for a call with a body.
-func (r *rig) send(ctx context.Context, target, body string) ended {
-	return r.launch(r.request(ctx, target, strings.NewReader(body)))()
+// send makes a call with a body, and waits for it to end.
+func (r *rig) send(ctx context.Context, target, body string) {
+	r.launch(r.request(ctx, target, strings.NewReader(body)))()
 }
 
 func TestWriteGetsOneKeyForAllItsAttempts(t *testing.T) {

@@ -58,8 +58,8 @@ const (
 	EventGiveUp EventKind = "give-up"
 
 	// EventHold says, once for each quota, that its calls are beginning a wait of
-	// 5 seconds or more. Reason is what holds them, and Duration for how much
-	// longer, or 0 if that cannot be known.
+	// 5 seconds or more, or are that far into one whose end is unknown. Reason is
+	// what holds them, and Duration for how much longer, or 0 if that is unknown.
 	//
 	// This and the kinds below are of a quota rather than a call. Some call to
 	// the same host delivers them, without its Method, Attempt or Status.
@@ -93,6 +93,11 @@ const (
 //	scout      another call is finding out how things stand
 //	backoff    the call's own delay before a retry
 //	store      a round trip to Config.Store
+//
+// What is learned or forgotten:
+//
+//	learned  a pace
+//	scope    a set of calls that has a limit of its own
 //
 // Why a call is retried:
 //

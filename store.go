@@ -9,7 +9,8 @@ import (
 )
 
 // A Store keeps quotas for a fleet of processes, so that together they behave as
-// one client. Package politeredis has one; few programs need to write their own.
+// one client. Packages politeredis and politefile each have one; few programs
+// need to write their own.
 //
 // Later releases may add fields to the request and the lease, but no method.
 // Times are durations from the moment of the call, so clocks need not agree.

@@ -28,8 +28,8 @@ func (r *Recorder) Observe(t *polite.Transport) (metric.Registration, error) {
 		active:    b.level("polite.request.active", "{request}", "Calls in flight."),
 		pace:      b.gauge("polite.quota.pace", "{request}/s", "Ceiling on the pace of calls."),
 		hold:      b.gauge("polite.quota.hold", "s", "Time until the server takes calls again."),
-		remaining: b.gauge("polite.quota.remaining", "{unit}", "What is left of the quota that the server reports."),
-		reset:     b.gauge("polite.quota.reset", "s", "Time until the quota that the server reports is reset."),
+		remaining: b.gauge("polite.quota.remaining", "{unit}", "What is left of the tightest reported quota or configured window."),
+		reset:     b.gauge("polite.quota.reset", "s", "Time until the tightest reported quota or configured window is reset."),
 	}
 	if b.err != nil {
 		return nil, b.err

@@ -3,7 +3,7 @@ package e2e
 // The model test plays random scenarios in virtual time against the rules in
 // model_rules_test.go. Its seed is fixed. To search further:
 //
-//	go test -run Model . -rapid.seed=$RANDOM -rapid.checks=20000
+//	go test ./internal/e2e -run Model -rapid.seed=$RANDOM -rapid.checks=20000
 
 import (
 	"flag"

@@ -265,3 +265,18 @@ func TestBare503ThatSetsThePaceIsNoFault(t *testing.T) {
 		assert.Zero(t, f.failed.Load())
 	})
 }
+
+func TestBare503EarnsNoRetryForOtherFaults(t *testing.T) {
+	underPolicy(t, polite.Policy{MaxFaults: 2}, func(r *rig) {
+		const rounds = 100
+		r.always("broken", says(500))
+		for range rounds {
+			r.on("flaky", says(200), says(503))
+			r.do(r.ctx, "flaky")
+			r.do(polite.WithoutRetry(r.ctx), "flaky")
+			r.do(r.ctx, "broken")
+		}
+		const budget = 10 + 3*rounds/10
+		assert.LessOrEqual(r, len(r.times("broken")), rounds+budget)
+	})
+}

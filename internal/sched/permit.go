@@ -21,6 +21,8 @@ type Permit struct {
 	booking  int64               // of its lease from the store
 	open     bool                // the quotas are yet to hear how it went
 	probe    bool
+
+	freeRetry bool // its fault does not draw on the retry budget
 }
 
 // grant charges r to its pinned path and fills in its permit.
@@ -139,6 +141,9 @@ func (p *Permit) refund(now time.Time) {
 
 // SpendRetry takes a retry after a fault out of the budget, if there is one left.
 func (p *Permit) SpendRetry() bool {
+	if p.freeRetry {
+		return true
+	}
 	p.host.mu.Lock()
 	defer p.host.mu.Unlock()
 	return p.path[partitionLevel].retries.spend(p.host.limits.RetryBudget)

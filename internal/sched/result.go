@@ -89,6 +89,7 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 	p.judge(r, res, readings, &v)
 	advice.Held, advice.Repeat = p.tellPacers(r, res, readings, &v)
 	advice.Refusal = v.faultWasRefusal()
+	p.freeRetry = v.freeRetry
 	if h.limits.InferScope && (res.Outcome != Answered || v.path.mayRegroup()) {
 		p.tellScopes(r, res, &v, advice.Held)
 	}

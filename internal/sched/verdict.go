@@ -21,6 +21,9 @@ type verdict struct {
 	faulted  *quota // whose pacer learns from a fault
 	refusals uint32 // that it had counted before
 	grouped  bool   // the refusal has been given to a group
+
+	// The fault's retry is outside the budget, which a job's opening burst may exceed.
+	freeRetry bool
 }
 
 // judge learns what it can of buckets and scopes from an answer to r.
@@ -80,9 +83,7 @@ func (p *Permit) judgeFault(r *Request, res *Result, v *verdict) {
 		v.faulted = cmp.Or(h.groupOf(r, partition, false, res.At), partition)
 	}
 	v.refusals = v.faulted.pacer.History().Refused
-	if res.Fault == pace.Unavailable && v.faulted.pacer.Explains503(r.shape, &h.limits.Learning) {
-		partition.retries.earn(1) // a job's opening burst may draw more than the budget holds
-	}
+	v.freeRetry = res.Fault == pace.Unavailable && v.faulted.pacer.Explains503(r.shape, &h.limits.Learning)
 }
 
 // faultWasRefusal reports whether the pacer, once told of a fault, took it for a refusal.

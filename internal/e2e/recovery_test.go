@@ -280,3 +280,19 @@ func TestBare503EarnsNoRetryForOtherFaults(t *testing.T) {
 		assert.LessOrEqual(r, len(r.times("broken")), rounds+budget)
 	})
 }
+
+func TestRecordThatIsAlwaysTurnedAwayFailsNoOther(t *testing.T) {
+	for _, code := range []int{429, 503} {
+		everyHundredth := func(_ *troubledAPI, req *http.Request) scripted {
+			if strings.HasSuffix(req.URL.Path, "00") {
+				return says(code)
+			}
+			return scripted{}
+		}
+		withTrouble(t, polite.Policy{}, 0, everyHundredth, func(t *testing.T, api *troubledAPI) {
+			f := api.service("/items", 20, 2*time.Minute)()
+			bad := f.calls.Load() / 100
+			assert.Equal(t, bad, f.failed.Load(), "status %d", code)
+		})
+	}
+}

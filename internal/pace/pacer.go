@@ -136,7 +136,7 @@ func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff fu
 	switch {
 	case a.Fault == Unavailable && o.Refusals && p.limitsWith503(c, now):
 		p.routes.failed(c.Route, true)
-		return p.refused(c, now, &a, true, backoff)
+		return p.refused(c, now, &a, !a.Repeat, backoff)
 	case a.Fault != NoFault, a.Shed:
 		p.hold.dropProbe(c)
 		return p.failed(c, now, &a, o, backoff)

@@ -93,6 +93,9 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 	if h.limits.InferScope && (res.Outcome != Answered || v.path.mayRegroup()) {
 		p.tellScopes(r, res, &v, advice.Held)
 	}
+	if advice.Refusal {
+		r.noteRefusal(v.faulted.pacer.History()) // last, or the scopes would take it for a second
+	}
 	told, refuser := v.path, v.refuser
 	r.noteQuota(&told)
 	advice.Probe = p.probe
@@ -126,6 +129,11 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 		advice.Latest = h.durations.latest(r, now)
 	}
 	return advice, told
+}
+
+func (p *place) noteRefusal(now pace.History) {
+	p.refusals++
+	p.history = now
 }
 
 // refusedForItself reports whether the call, refused again, is the cause rather

@@ -15,12 +15,12 @@ import (
 
 // A verdict is where an answer belongs, which may not be where its call waited.
 type verdict struct {
-	path     path
-	subject  *quota // whose readings they are; nil if there are none
-	refuser  *quota // which a refusal holds; nil if it is none
-	faulted  *quota // whose pacer learns from a fault
-	refusals uint32 // that it had counted before
-	grouped  bool   // the refusal has been given to a group
+	path    path
+	subject *quota       // whose readings they are; nil if there are none
+	refuser *quota       // which a refusal holds; nil if it is none
+	faulted *quota       // whose pacer learns from a fault
+	before  pace.History // of that pacer, before it is told
+	grouped bool         // the refusal has been given to a group
 
 	// The fault's retry is outside the budget, which a job's opening burst may exceed.
 	freeRetry bool
@@ -82,13 +82,13 @@ func (p *Permit) judgeFault(r *Request, res *Result, v *verdict) {
 		}
 		v.faulted = cmp.Or(h.groupOf(r, partition, false, res.At), partition)
 	}
-	v.refusals = v.faulted.pacer.History().Refused
+	v.before = v.faulted.pacer.History()
 	v.freeRetry = res.Fault == pace.Unavailable && v.faulted.pacer.Explains503(r.shape, &h.limits.Learning)
 }
 
 // faultWasRefusal reports whether the pacer, once told of a fault, took it for a refusal.
 func (v *verdict) faultWasRefusal() bool {
-	return v.faulted != nil && v.faulted.pacer.History().Refused != v.refusals
+	return v.faulted != nil && v.faulted.pacer.History().Refused != v.before.Refused
 }
 
 // tellPacers tells the answer to the pacers that were charged for the call, and
@@ -103,6 +103,7 @@ func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading,
 		}
 		if v.faulted != nil && pacer == v.faulted.pacer {
 			a.Fault = res.Fault
+			a.Repeat = r.refusedForItself(v.before)
 		}
 		if v.refuser != nil && pacer == v.refuser.pacer {
 			held, repeat = p.tellRefusal(v.refuser, r, res, a)
@@ -149,8 +150,7 @@ func (p *Permit) tellRefusal(q *quota, r *Request, res *Result, a pace.Answer) (
 	a.Wait, a.AtLeast = WithJitter(res.Wait), res.leastWait()
 	a.Repeat = r.refusedForItself(q.pacer.History())
 	held = p.host.tell(q, q.pacer, p.call, res.At, a)
-	r.refusals++
-	r.history = q.pacer.History()
+	r.noteRefusal(q.pacer.History())
 	if held && a.Repeat {
 		// First in the queue, it would stop it again, or meet the same bad slot.
 		r.retry, r.seq = false, 0

@@ -71,10 +71,11 @@ func TestWindowOfSomeCallsDoesNotHoldTheFleet(t *testing.T) {
 	} {
 		for _, processes := range []int{1, 4} {
 			t.Run(fmt.Sprint(name, " in ", processes), func(t *testing.T) {
-				store, err := New(tempPath(t))
-				require.NoError(t, err)
-				store.sync = func(*os.File) error { return nil }
+				path := tempPath(t)
 				synctest.Test(t, func(t *testing.T) {
+					store, err := New(path) // in the bubble, since its goroutine may stay for the first lease
+					require.NoError(t, err)
+					store.sync = func(*os.File) error { return nil }
 					api := servers{"a": politetest.New(hourly(200)), "b": politetest.New(c.others), "c": politetest.New(c.others)}
 					var fleet []*polite.Transport
 					for range processes {

@@ -52,7 +52,6 @@ type Advice struct {
 	Held     bool      // the queue is held, which is all the backoff that the call needs
 	Refusal  bool      // its fault was taken for a refusal, as a bare 503 can be
 	Probe    bool      // the attempt was the first after a hold
-	Repeat   bool      // it seems to be refused for itself, whatever the pace
 	ResumeAt time.Time // as far as is known, when the queue will move again
 	Latest   time.Time // for sending the call again; zero if it has no deadline
 	TooLong  bool      // the server holds the queue for longer than MaxPause
@@ -87,7 +86,7 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 	changes := h.buckets.changes
 	v := verdict{path: p.path}
 	p.judge(r, res, readings, &v)
-	advice.Held, advice.Repeat = p.tellPacers(r, res, readings, &v)
+	advice.Held = p.tellPacers(r, res, readings, &v)
 	advice.Refusal = v.faultWasRefusal()
 	p.freeRetry = v.freeRetry
 	if h.limits.InferScope && (res.Outcome != Answered || v.path.mayRegroup()) {

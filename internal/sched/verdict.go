@@ -93,7 +93,7 @@ func (v *verdict) faultWasRefusal() bool {
 
 // tellPacers tells the answer to the pacers that were charged for the call, and
 // to those that it has turned out to concern. It reports whether r's queue is held.
-func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading, v *verdict) (held, repeat bool) {
+func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading, v *verdict) (held bool) {
 	h := p.host
 	admitted := res.Outcome != NoResponse && res.Outcome != Incurable
 	tell := func(q *quota, pacer *pace.Pacer) {
@@ -106,7 +106,7 @@ func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading,
 			a.Repeat = r.refusedForItself(v.before)
 		}
 		if v.refuser != nil && pacer == v.refuser.pacer {
-			held, repeat = p.tellRefusal(v.refuser, r, res, a)
+			held = p.tellRefusal(v.refuser, r, res, a)
 			return
 		}
 		if admitted && v.passed(q, pacer) {
@@ -128,7 +128,7 @@ func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading,
 			tell(q, q.pacer)
 		}
 	}
-	return held, repeat
+	return held
 }
 
 // passed reports whether a call that got a response was let through by the limit
@@ -145,7 +145,7 @@ func (v *verdict) passed(q *quota, pacer *pace.Pacer) bool {
 }
 
 // tellRefusal tells q that it has refused r, and reports whether it is now held.
-func (p *Permit) tellRefusal(q *quota, r *Request, res *Result, a pace.Answer) (held, repeat bool) {
+func (p *Permit) tellRefusal(q *quota, r *Request, res *Result, a pace.Answer) (held bool) {
 	a.Verdict, a.Shed = pace.Refused, res.Shed
 	a.Wait, a.AtLeast = WithJitter(res.Wait), res.leastWait()
 	a.Repeat = r.refusedForItself(q.pacer.History())
@@ -158,7 +158,7 @@ func (p *Permit) tellRefusal(q *quota, r *Request, res *Result, a pace.Answer) (
 	if res.Scope == dialect.ScopeGlobal {
 		p.host.noteWidePause(q)
 	}
-	return held, a.Repeat
+	return held
 }
 
 // tell passes an answer to a pacer of q's, and reports whether that holds the queue.

@@ -5,7 +5,7 @@ go 1.26.0
 replace github.com/polite/polite => ../
 
 require (
-	github.com/polite/polite v0.0.0-20261226211727-1109929806be
+	github.com/polite/polite v0.0.0-20261226213428-fdf78b4df6aa
 	github.com/stretchr/testify v1.12.1
 	go.yaml.in/yaml/v3 v3.0.5
 )

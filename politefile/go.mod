@@ -7,7 +7,7 @@ replace github.com/polite/polite => ../
 require (
 	github.com/fxamacker/cbor/v2 v2.10.0
 	github.com/gofrs/flock v0.13.2
-	github.com/polite/polite v0.0.0-20261226211727-1109929806be
+	github.com/polite/polite v0.0.0-20261226213428-fdf78b4df6aa
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -25,13 +25,20 @@ const (
 	briefRefill = time.Second
 
 	// From a round trip of distant, the next lease is fetched while one still runs.
-	distant = 4 * time.Millisecond
+	distant = time.Millisecond
 
 	// Random arrivals seldom make a run of this many steady calls.
 	steadyRun = 4
 
-	// maxSpan keeps a store that is slow for a moment from handing out long leases.
+	// A store's leases last for minSpan at least. maxSpan keeps one that is slow
+	// for a moment from handing out long ones.
+	minSpan = 25 * time.Millisecond
 	maxSpan = 500 * time.Millisecond
+
+	// With no rate to keep to, a lease only brings news. It lasts for this many
+	// round trips, so that they cost little, but news waits for maxUnratedSpan at most.
+	unratedTrips   = 20
+	maxUnratedSpan = 100 * time.Millisecond
 
 	// A process that waits with no deadline may be killed first, and runs that are
 	// would book each other's slots for ever further ahead. So it books no further
@@ -61,7 +68,7 @@ func (h *Host) lead() time.Duration { return h.roundTrip + h.roundTrip/4 }
 
 // span is how long a lease is to last. Rounded down to whole calls it still
 // lasts for half of that.
-func (h *Host) span() time.Duration { return min(2*h.lead(), maxSpan) }
+func (h *Host) span() time.Duration { return min(max(2*h.lead(), minSpan), maxSpan) }
 
 // A Demand is the calls for which a lease is wanted.
 type Demand struct {
@@ -124,6 +131,9 @@ func (h *Host) ask(quotas []Report, d Demand, calls int, now time.Time) *Exchang
 	x.leases.asking = true
 	r := &x.Request
 	r.Calls, r.Cost, r.MaxWait, r.Reserve = calls, withRequests(d.Cost), d.MaxWait, d.Reserve
+	if !slices.ContainsFunc(quotas, Report.isRated) {
+		r.Span = max(r.Span, min(unratedTrips*h.roundTrip, maxUnratedSpan))
+	}
 	return x
 }
 
@@ -143,6 +153,10 @@ func (h *Host) size(a *Account, ls *leases, waiting int) int {
 		guess = a.sent / sentPerGuess
 	}
 	return min(ls.want, waiting+guess-ls.current.calls)
+}
+
+func (r Report) isRated() bool {
+	return len(r.Account.rules) > 0 || r.Account.durable || len(r.Reported) > 0
 }
 
 // isDurable reports whether a call that is leased and not sent is lost to the

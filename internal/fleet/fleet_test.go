@@ -136,9 +136,10 @@ func TestOnlyADistantSteadyMemberAsksAhead(t *testing.T) {
 		roundTrip, apart time.Duration
 		want             bool
 	}{
-		"near":   {ms, 0, false},
-		"sparse": {50 * ms, sec, false},
-		"steady": {50 * ms, 100 * ms, true},
+		"near":        {ms / 2, 0, false},
+		"a zone away": {ms, 10 * ms, true},
+		"sparse":      {50 * ms, sec, false},
+		"steady":      {50 * ms, 100 * ms, true},
 	} {
 		r := newRig(t, perSecond)
 		r.roundTrip = c.roundTrip

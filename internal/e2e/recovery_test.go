@@ -196,6 +196,16 @@ func TestRandomSheddingLosesAServiceNoCall(t *testing.T) {
 	}
 }
 
+// An early refusal comes before the caller can be told from a job.
+func TestEarlySheddingLosesAServiceNoCall(t *testing.T) {
+	for seed := range uint64(12) {
+		withTrouble(t, polite.Policy{}, 0, turnsAway(0.01, says(503, "Retry-After: 1")), func(t *testing.T, api *troubledAPI) {
+			api.dice = rand.New(rand.NewPCG(seed, 2))
+			assert.Zero(t, api.service("/items", 20, time.Minute)().failed.Load(), "seed %d", seed)
+		})
+	}
+}
+
 func TestJobOutlastsAnOutage(t *testing.T) {
 	outage := turnsAway(1, says(502)).during(5*sec, 30*sec)
 	withTrouble(t, polite.Policy{}, 200*msec, outage, func(t *testing.T, api *troubledAPI) {

@@ -72,6 +72,9 @@ func (s *search) blame() {
 	}
 }
 
+// acquit takes back the blame for the first episode.
+func (s *search) acquit() { s.stopped.overRate, s.held = false, false }
+
 // estimate sets the pace as a probe is sent, on the assumption that it is admitted.
 //
 // The stopped run's calls, over its time and the hold's, estimate the limit. The

@@ -61,6 +61,8 @@ type episode struct {
 // admitted, so that no limit can have been reached.
 func (e *episode) sparse() bool { return e.holds == 1 && 6*e.refusals < e.exposed }
 
+func (e *episode) lone() bool { return e.holds == 1 && e.refusals == 1 }
+
 func (e *episode) mostlyAdmitted() bool {
 	return e.exposed >= fairSample && e.refusals <= e.exposed*2/5
 }

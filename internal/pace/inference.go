@@ -69,6 +69,8 @@ func (in *inference) sent(p *Pacer, c Call, slot time.Time) {
 	s, now := &in.search, c.Sent
 	at, due := in.retestDue(&p.traffic, now)
 	switch {
+	case p.hold.probing && s.stopped.first && p.hold.episode.lone() && in.unpacedService(p, now):
+		s.acquit() // as it would have been, had the caller been known for a service
 	case p.hold.probing:
 		s.estimate(p.hold.episode, p.traffic.losesCalls(now), now)
 	case s.stale(c, slot):

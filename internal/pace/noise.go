@@ -25,7 +25,7 @@ const (
 	collapseCuts = 3 * futileCuts
 
 	// fairFollowers calls, sent just after refused ones and mostly admitted, show
-	// that a server's waits are for the refused call alone.
+	// that a server's waits are for the refused call alone. Half as many do if all are.
 	fairFollowers = 20
 )
 
@@ -139,7 +139,11 @@ func (t *tolerance) waited(e *episode, losingCalls bool) bool {
 	if e.dense(t.chance()) || f.share() > most {
 		*f = sample{}
 	}
-	if f.calls < float64(fairFollowers*t.caution(losingCalls)) {
+	enough := fairFollowers * t.caution(losingCalls)
+	if f.refused == 0 {
+		enough /= 2
+	}
+	if f.calls < float64(enough) {
 		return false
 	}
 	t.alone = true

@@ -128,8 +128,9 @@ type Policy struct {
 	OutageAfter int
 
 	// RetryBudget is how many retries after a fault a quota may make for each
-	// of its calls, so that an outage is not amplified. Negative means no cap.
-	// Zero means a tenth.
+	// of its calls, so that an outage is not amplified. A bare 503 on a route
+	// that was being served is exempt, since it may be a refusal.
+	// Negative means no cap. Zero means a tenth.
 	RetryBudget float64
 
 	// MaxAttempts caps the attempts of a call; 1 means never retry.
@@ -137,7 +138,8 @@ type Policy struct {
 	MaxAttempts int
 
 	// MaxFaults caps the attempts of a call that may end in a network error or
-	// a transient 5xx. Zero means 3, since a failing server needs rest.
+	// a transient 5xx, except those that the queue answers with a pace or a
+	// hold. Zero means 3, since a failing server needs rest.
 	MaxFaults int
 
 	// AttemptTimeout limits the wait for one attempt's response headers. Time

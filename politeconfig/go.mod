@@ -5,7 +5,7 @@ go 1.26.0
 replace github.com/polite/polite => ../
 
 require (
-	github.com/polite/polite v0.0.0-20261226213428-fdf78b4df6aa
+	github.com/polite/polite v0.0.0-20261229133842-f315adb40ba7
 	github.com/stretchr/testify v1.12.1
 	go.yaml.in/yaml/v3 v3.0.5
 )

@@ -8,7 +8,7 @@ replace (
 )
 
 require (
-	github.com/polite/polite v0.0.0-20261226213428-fdf78b4df6aa
+	github.com/polite/polite v0.0.0-20261229133842-f315adb40ba7
 	github.com/polite/polite/politeconfig v0.0.0
 	github.com/stretchr/testify v1.12.1
 )

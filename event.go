@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/classify"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/sched"
 )
 
@@ -206,7 +207,7 @@ func (c *call) emitNotices() {
 			e.Err = storeError(n.Err)
 		}
 		if !n.Until.IsZero() {
-			e.Duration = time.Until(n.Until)
+			e.Duration = n.Until.Sub(mono.Now())
 		}
 		c.deliver(e)
 	}

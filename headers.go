@@ -10,6 +10,7 @@ import (
 	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/graphql"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/replay"
 	"github.com/polite/polite/internal/sched"
@@ -30,7 +31,7 @@ const (
 // outcome is the meaning of an attempt's result.
 type outcome struct {
 	classify.Meaning
-	at       time.Time
+	at       mono.Time
 	bucket   string
 	scope    dialect.Scope
 	unsent   bool // provably never left the process
@@ -45,23 +46,24 @@ func (o *outcome) holds() bool { return o.Class.Holds() }
 // readOutcome classifies the attempt, and appends the quotas it reports to buf.
 func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 	o := &c.outcome
-	o.at = c.permit.Now()
+	now := time.Now() // headers may name times by the wall clock
+	o.at = mono.Of(now)
 	if c.resp == nil {
 		o.Class = classOfError(c.ctx, c.err)
 		c.decide(dialect.Unsaid)
 		return nil
 	}
-	s := dialect.Read(c.resp.Header, c.permit.Sent(), o.at, c.permit.Clock(), buf)
+	s := dialect.Read(c.resp.Header, now.Add(c.permit.Sent().Sub(o.at)), now, c.permit.Clock(), buf)
 	// A copy, since keeping any pointer in s would move buf to the heap.
 	o.bucket, o.scope = strings.Clone(s.Bucket), s.Scope
 	if c.resp.StatusCode == http.StatusSwitchingProtocols {
 		return s.Readings
 	}
 	body := c.readBody()
-	o.Meaning = c.classify(&s, body)
+	o.Meaning = c.classify(&s, body, now)
 	c.decide(s.Advice)
 	if c.unexplained && c.resp.StatusCode < http.StatusBadRequest {
-		c.permit.Habits().NoteCure(o.at)
+		c.permit.Habits().NoteCure(now)
 	}
 	c.unexplained = o.Unexplained
 
@@ -70,7 +72,7 @@ func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 		return slices.DeleteFunc(s.Readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
 	}
 	if body.Bucket.Size > 0 {
-		return append(s.Readings, body.Bucket.Reading(o.at))
+		return append(s.Readings, body.Bucket.Reading(now))
 	}
 	return s.Readings
 }
@@ -98,13 +100,13 @@ func (c *call) isGraphQL() bool {
 	return graphql.Begins(start)
 }
 
-func (c *call) classify(s *dialect.Signals, body verdict.Verdict) classify.Meaning {
+func (c *call) classify(s *dialect.Signals, body verdict.Verdict, now time.Time) classify.Meaning {
 	confirmed, wait := askRefused(c.policy.Refused, c.resp)
 	if confirmed {
 		s.Wait = max(s.Wait, wait)
 	}
 	m := classify.Response(c.resp, s, body, classify.Circumstances{
-		Now:       c.outcome.at,
+		Now:       now,
 		Habits:    c.permit.Habits(),
 		MaxPause:  c.policy.MaxPause,
 		Cost:      c.request.Cost,

@@ -128,7 +128,7 @@ func publicError(err error) error {
 	case sched.Store:
 		return storeError(denial.Err)
 	}
-	return &WaitError{RetryAt: denial.RetryAt, reason: Reason(denial.Reason)}
+	return &WaitError{RetryAt: denial.RetryAt.Wall(), reason: Reason(denial.Reason)}
 }
 
 func storeError(cause error) error {

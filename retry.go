@@ -14,7 +14,7 @@ import (
 
 	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/dialect"
-	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/replay"
 	"github.com/polite/polite/internal/sched"
 )
@@ -25,7 +25,7 @@ type retries struct {
 	refusals    int
 	unexplained bool            // the last response was a 403 that gave no reason
 	schedule    backoff.BackOff // nil until the first retry
-	notBefore   time.Time       // the end of its own backoff
+	notBefore   mono.Time       // the end of its own backoff
 }
 
 // nextDelay returns the call's next delay. Its jitter only adds, up to a quarter.
@@ -102,7 +102,7 @@ func (c *call) prepareRetry() (obstacle Reason) {
 	if c.advice.Held {
 		c.notBefore = o.at // the queue's hold is the call's backoff
 	}
-	resumeAt := limit.Later(c.notBefore, c.advice.ResumeAt)
+	resumeAt := max(c.notBefore, c.advice.ResumeAt)
 	switch {
 	case c.ctx.Err() != nil:
 		return reasonFor(c.ctx.Err())
@@ -129,11 +129,11 @@ func (c *call) prepareRetry() (obstacle Reason) {
 
 // backOff sleeps out the call's own delay.
 func (c *call) backOff() error {
-	start := time.Now()
+	start := mono.Now()
 	if !c.notBefore.After(start) {
 		return nil
 	}
-	defer func() { c.noteWait(time.Since(start), reasonBackoff) }()
+	defer func() { c.noteWait(mono.Now().Sub(start), reasonBackoff) }()
 	select {
 	case <-time.After(c.notBefore.Sub(start)):
 		return nil

@@ -51,8 +51,8 @@ func (t *Transport) Snapshot() []QuotaState {
 	var states []QuotaState
 	for _, s := range t.queue.States() {
 		states = append(states, QuotaState{
-			Quota: QuotaID(s.Quota), Pace: s.Pace, Reason: Reason(s.Reason), HeldUntil: s.HeldUntil,
-			Remaining: s.Remaining, Unit: s.Unit, Reset: s.Reset, Waiting: s.Waiting, InFlight: s.InFlight,
+			Quota: QuotaID(s.Quota), Pace: s.Pace, Reason: Reason(s.Reason), HeldUntil: s.HeldUntil.Wall(),
+			Remaining: s.Remaining, Unit: s.Unit, Reset: s.Reset.Wall(), Waiting: s.Waiting, InFlight: s.InFlight,
 		})
 	}
 	slices.SortFunc(states, func(a, b QuotaState) int {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/match"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/replay"
 	"github.com/polite/polite/internal/sched"
 )
@@ -226,7 +227,9 @@ func (c *call) begin() error {
 	r := &c.request
 	r.Method, r.Path, r.Context = cmp.Or(req.Method, http.MethodGet), req.URL.Path, c.ctx
 	r.Priority, r.Cost, r.NoWait = o.priority, o.cost, o.noWait
-	r.Deadline, _ = c.ctx.Deadline()
+	if deadline, ok := c.ctx.Deadline(); ok {
+		r.Deadline = mono.OfWall(deadline)
+	}
 	c.hostName, c.noRetry = match.Host(req.URL), o.noRetry
 	c.write = !idempotent(r.Method) && !o.safe
 	if err := c.resolve(); err != nil {

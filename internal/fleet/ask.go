@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -80,7 +81,7 @@ type Demand struct {
 
 // Ask gives back what is left of the leases for d on the first of quotas, and
 // returns the exchange that fetches another.
-func (h *Host) Ask(quotas []Report, d Demand, now time.Time) *Exchange {
+func (h *Host) Ask(quotas []Report, d Demand, now mono.Time) *Exchange {
 	a := quotas[0].Account
 	if d.Reserve > 0 && a.background == nil {
 		a.background = new(leases)
@@ -105,7 +106,7 @@ func (h *Host) Ask(quotas []Report, d Demand, now time.Time) *Exchange {
 }
 
 // RunsLow reports whether to call AskAhead, now that a call of d has been spent.
-func (h *Host) RunsLow(a *Account, d Demand, now time.Time) bool {
+func (h *Host) RunsLow(a *Account, d Demand, now mono.Time) bool {
 	ls := a.leasesOf(d.Call)
 	if h.divided || d.Probing || ls == nil || !h.keepsAhead(ls) {
 		return false
@@ -116,7 +117,7 @@ func (h *Host) RunsLow(a *Account, d Demand, now time.Time) bool {
 
 // AskAhead returns the exchange that fetches the lease to follow the current one.
 // It takes no slot that is further off than the fleet's others would make it.
-func (h *Host) AskAhead(quotas []Report, d Demand, now time.Time) *Exchange {
+func (h *Host) AskAhead(quotas []Report, d Demand, now mono.Time) *Exchange {
 	a := quotas[0].Account
 	ls := a.leasesOf(d.Call)
 	d.MaxWait = h.span()
@@ -125,7 +126,7 @@ func (h *Host) AskAhead(quotas []Report, d Demand, now time.Time) *Exchange {
 	return x
 }
 
-func (h *Host) ask(quotas []Report, d Demand, calls int, now time.Time) *Exchange {
+func (h *Host) ask(quotas []Report, d Demand, calls int, now mono.Time) *Exchange {
 	x := h.TellSettled(quotas, now)
 	x.leases = quotas[0].Account.leasesOf(d.Call)
 	x.leases.asking = true
@@ -172,7 +173,7 @@ func (r Report) isDurable() bool {
 
 // noteCall records whether calls are steady: close together, and either of one
 // cost or so many to a lease that their costs even out.
-func (ls *leases) noteCall(cost limit.Cost, span time.Duration, now time.Time) {
+func (ls *leases) noteCall(cost limit.Cost, span time.Duration, now mono.Time) {
 	const many = 4
 	alike := ls.current.granted >= many || cost.Within(ls.lastCost) && ls.lastCost.Within(cost)
 	// One that had to fetch its lease has come a round trip later than it would have.
@@ -185,7 +186,7 @@ func (ls *leases) noteCall(cost limit.Cost, span time.Duration, now time.Time) {
 }
 
 // timeLeft returns how long the current lease is likely to last.
-func (ls *leases) timeLeft(span time.Duration, now time.Time) time.Duration {
+func (ls *leases) timeLeft(span time.Duration, now mono.Time) time.Duration {
 	l := &ls.current
 	each := max(l.gap, span/time.Duration(max(1, ls.want)))
 	return min(l.expires.Sub(now), time.Duration(l.calls)*each)
@@ -194,7 +195,7 @@ func (ls *leases) timeLeft(span time.Duration, now time.Time) time.Duration {
 // nextWant returns as many calls as would have been sent in the current lease's
 // time. The length of the queue says little, since something else may be slowing
 // it, and what is leased and not used is lost to the others.
-func (h *Host) nextWant(ls *leases, now time.Time) int {
+func (h *Host) nextWant(ls *leases, now mono.Time) int {
 	l, most := &ls.current, min(2*ls.want, maxLease)
 	if h.roundTrip >= distant {
 		// Leases are long here, and so is the fleet's wait for one that is too large.
@@ -215,15 +216,15 @@ func (h *Host) nextWant(ls *leases, now time.Time) int {
 
 // takeLease records the answer to x, which asked for calls. It returns when to
 // call GiveBackLapsed, or zero if that is not worth a timer.
-func (x *Exchange) takeLease(r Reply, now time.Time) (lapses time.Time) {
+func (x *Exchange) takeLease(r Reply, now mono.Time) (lapses mono.Time) {
 	ls := x.leases
 	l := lease{cost: x.Request.Cost, epoch: x.epoch}
 	switch {
 	case r.Calls <= 0 && x.ahead:
 		ls.current.last = true
-		return time.Time{}
+		return 0
 	case r.Paused:
-		return time.Time{}
+		return 0
 	case r.Calls <= 0:
 		l.denied = r.Wait > x.Request.MaxWait
 		if l.denied && x.tentative {
@@ -233,10 +234,10 @@ func (x *Exchange) takeLease(r Reply, now time.Time) (lapses time.Time) {
 		l.next = now.Add(max(r.Wait, minAskGap))
 		if !l.denied {
 			// So that the next request reaches the store in time.
-			l.next = limit.Later(x.began.Add(r.Wait), now.Add(minAskGap))
+			l.next = max(x.began.Add(r.Wait), now.Add(minAskGap))
 		}
 		ls.current = l
-		return time.Time{}
+		return 0
 	}
 	l.granted = min(r.Calls, x.Request.Calls)
 	l.calls, l.gap, l.booked, l.booking = l.granted, r.Gap, x.began.Add(r.Wait), r.Booking
@@ -251,7 +252,7 @@ func (x *Exchange) takeLease(r Reply, now time.Time) (lapses time.Time) {
 	if x.accounts[0].durable && (x.ahead || l.granted > 1) {
 		return l.expires
 	}
-	return time.Time{}
+	return 0
 }
 
 // headStart returns how early to come back from a wait that is not booked, so that

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 // Settings is the part of a Config that concerns its Store.
@@ -45,7 +46,7 @@ type Account struct {
 	rules     []limit.Rule // as configured
 	version   uint32       // of the outage, as of the last Refresh
 	failed    bool         // the last exchange did
-	pause     time.Time    // the end of the latest hold that the store knows of
+	pause     mono.Time    // the end of the latest hold that the store knows of
 	settled   []settlement // of the calls that take their leases here
 	reporting bool         // a report of settled is on its way
 	stamp     int64

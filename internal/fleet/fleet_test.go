@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -27,13 +28,13 @@ type rig struct {
 	*testing.T
 	host      *Host
 	account   *Account
-	now       time.Time
+	now       mono.Time
 	roundTrip time.Duration
 }
 
 func newRig(t *testing.T, rules ...limit.Rule) *rig {
 	h := &Host{Settings: Settings{Timeout: 250 * ms, Size: 1}}
-	return &rig{T: t, host: h, account: h.NewAccount(rules), now: time.Unix(1e9, 0)}
+	return &rig{T: t, host: h, account: h.NewAccount(rules), now: mono.UnixNano(1e18)}
 }
 
 func (r *rig) pass(d time.Duration) { r.now = r.now.Add(d) }

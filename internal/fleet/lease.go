@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -33,9 +34,9 @@ type lease struct {
 	cost    limit.Cost // of each
 	gap     time.Duration
 
-	first, next, expires time.Time // with no calls, next is when to ask again
-	begun                time.Time // when its first call went
-	booked               time.Time // first, erring early
+	first, next, expires mono.Time // with no calls, next is when to ask again
+	begun                mono.Time // when its first call went
+	booked               mono.Time // first, erring early
 	booking              int64
 
 	denied bool   // next is later than the asking call could wait
@@ -54,7 +55,7 @@ type leases struct {
 
 	waitedLong bool // for longer than firstHorizon, by the time of the next request
 
-	lastSent time.Time
+	lastSent mono.Time
 	lastCost limit.Cost
 	steady   int // calls in a row that came soon after the one before, and were like it
 }
@@ -88,7 +89,7 @@ func (l *lease) slotsIn(unit string, cost limit.Cost) int64 {
 
 // within returns the lease of ls that has a call of this cost in it, now or
 // later, or nil. ls may be nil.
-func (h *Host) within(ls *leases, cost limit.Cost, now time.Time) *lease {
+func (h *Host) within(ls *leases, cost limit.Cost, now mono.Time) *lease {
 	if ls == nil {
 		return nil
 	}
@@ -102,7 +103,7 @@ func (h *Host) within(ls *leases, cost limit.Cost, now time.Time) *lease {
 
 // find returns the lease on which c is to go, or nil. An urgent call may take a
 // background call's slot, which is earlier than any it could now get of an even pace.
-func (h *Host) find(a *Account, c Call, now time.Time) (*leases, *lease) {
+func (h *Host) find(a *Account, c Call, now mono.Time) (*leases, *lease) {
 	own := a.leasesOf(c)
 	if l := h.within(own, c.Cost, now); l != nil || c.Reserve > 0 {
 		return own, l
@@ -114,43 +115,43 @@ func (h *Host) find(a *Account, c Call, now time.Time) (*leases, *lease) {
 }
 
 // Covers reports whether a has a lease for c, now or later.
-func (h *Host) Covers(a *Account, c Call, now time.Time) bool {
+func (h *Host) Covers(a *Account, c Call, now mono.Time) bool {
 	_, l := h.find(a, c, now)
 	return l != nil
 }
 
 // Due returns the time before which the store is known not to let c go.
-func (h *Host) Due(a *Account, c Call, now time.Time) time.Time {
+func (h *Host) Due(a *Account, c Call, now mono.Time) mono.Time {
 	due, _ := h.due(a, c, now)
 	return due
 }
 
 // Next returns when c may go on a lease, or ask for one. A denial holds nobody,
 // since another call may be able to wait for longer.
-func (h *Host) Next(a *Account, c Call, now time.Time) time.Time {
+func (h *Host) Next(a *Account, c Call, now mono.Time) mono.Time {
 	if due, denied := h.due(a, c, now); !denied {
 		return due
 	}
-	return time.Time{}
+	return 0
 }
 
-func (h *Host) due(a *Account, c Call, now time.Time) (due time.Time, denied bool) {
+func (h *Host) due(a *Account, c Call, now mono.Time) (due mono.Time, denied bool) {
 	ls, l := h.find(a, c, now)
 	if l != nil {
 		return l.next, false
 	}
 	if ls == nil {
-		return time.Time{}, false
+		return 0, false
 	}
 	last := &ls.current
 	if last.epoch != h.epoch || last.granted > 0 || last.denied && !last.cost.Within(c.Cost) {
-		return time.Time{}, false
+		return 0, false
 	}
 	return last.next, last.denied
 }
 
 // Pending reports whether c must wait for the lease that has been asked for.
-func (h *Host) Pending(a *Account, c Call, now time.Time) bool {
+func (h *Host) Pending(a *Account, c Call, now mono.Time) bool {
 	ls, l := h.find(a, c, now)
 	return l == nil && ls != nil && ls.asking
 }
@@ -171,7 +172,7 @@ func (h *Host) Backlog(a *Account, c Call) time.Duration {
 // Spend takes a call that is being sent out of its lease, and returns the booking
 // to give with a correction. One sent without a lease is noted, to be charged
 // once the store is back.
-func (h *Host) Spend(a *Account, c Call, now time.Time) (booking int64) {
+func (h *Host) Spend(a *Account, c Call, now mono.Time) (booking int64) {
 	a.sent++
 	ls, l := h.find(a, c, now)
 	if l == nil {
@@ -195,12 +196,12 @@ func (h *Host) Spend(a *Account, c Call, now time.Time) (booking int64) {
 	}
 	l.calls -= int(n)
 	l.used += int(n)
-	l.next = limit.Later(l.next, now.Add(-maxCatchUp)).Add(time.Duration(n) * l.gap)
+	l.next = max(l.next, now.Add(-maxCatchUp)).Add(time.Duration(n) * l.gap)
 	return l.booking
 }
 
 // moveOn ends the current lease, and puts the one ahead in its place.
-func (h *Host) moveOn(a *Account, ls *leases, now time.Time) {
+func (h *Host) moveOn(a *Account, ls *leases, now mono.Time) {
 	ls.want = h.nextWant(ls, now)
 	if ls.current.granted > 0 && ls.current.used == 0 {
 		ls.steady = 0
@@ -209,7 +210,7 @@ func (h *Host) moveOn(a *Account, ls *leases, now time.Time) {
 	ls.current, ls.ahead = ls.ahead, lease{}
 }
 
-func (a *Account) giveBack(l *lease, now time.Time) {
+func (a *Account) giveBack(l *lease, now mono.Time) {
 	// What is too little for the next call's cost was overestimated, not left idle.
 	remainder := l.used > 0 && !now.After(l.expires)
 	for _, each := range l.cost {
@@ -221,7 +222,7 @@ func (a *Account) giveBack(l *lease, now time.Time) {
 
 // GiveBackLapsed notes for the store the calls of a's leases that can no longer
 // go, and reports whether there were any.
-func (a *Account) GiveBackLapsed(now time.Time) (found bool) {
+func (a *Account) GiveBackLapsed(now mono.Time) (found bool) {
 	for _, ls := range [...]*leases{&a.ordinary, a.background} {
 		if ls == nil {
 			continue

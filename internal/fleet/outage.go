@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 type outage struct {
 	down     bool
 	err      error     // why
-	answered time.Time // when the latest exchange that it answered began
+	answered mono.Time // when the latest exchange that it answered began
 
 	// A host may have very many accounts, so they catch up with a change one by one.
 	version   uint32 // counts the changes
@@ -40,7 +41,7 @@ type outage struct {
 	// The rates are divided while the store is down, and until rejoined: by then
 	// the others are back on leases too.
 	divided  bool
-	rejoined time.Time
+	rejoined mono.Time
 	batches  bool // a call has counted as several requests
 
 	probing    bool          // a probe is out, or its timer is set
@@ -66,7 +67,7 @@ func (h *Host) isMishap(x *Exchange) bool {
 	return !h.down && h.answered.After(x.began) && len(x.accounts) > 0 && !x.accounts[0].failed
 }
 
-func (h *Host) noteHealth(err error, now time.Time) Effects {
+func (h *Host) noteHealth(err error, now mono.Time) Effects {
 	e := Effects{Changed: h.down != (err != nil)}
 	h.down, h.err = err != nil, err
 	if h.down && !h.probing {
@@ -134,11 +135,11 @@ func (h *Host) NoteCost(cost limit.Cost) (changed bool) {
 func (h *Host) Rejoining() bool { return h.divided && !h.down }
 
 // AskAt returns when, while Rejoining, to ask for a call that its share allows at due.
-func (h *Host) AskAt(due time.Time) time.Time { return limit.Sooner(due.Add(-rejoinLead), h.rejoined) }
+func (h *Host) AskAt(due mono.Time) mono.Time { return min(due.Add(-rejoinLead), h.rejoined) }
 
 // Rejoin ends Rejoining if its time is up, and reports whether every account
 // needs a Refresh.
-func (h *Host) Rejoin(now time.Time) (changed bool) {
+func (h *Host) Rejoin(now mono.Time) (changed bool) {
 	if !h.Rejoining() || now.Before(h.rejoined) && !h.FailClosed {
 		return false
 	}
@@ -162,7 +163,7 @@ func (h *Host) BeginProbing() bool {
 
 // ContinueProbing returns the exchange that finds out whether the store is
 // back, or nil if nobody needs to know. EndProbe must follow it.
-func (h *Host) ContinueProbing(host QuotaID, callsWait bool, now time.Time) *Exchange {
+func (h *Host) ContinueProbing(host QuotaID, callsWait bool, now mono.Time) *Exchange {
 	if !h.down || !h.wanted && !callsWait {
 		h.probing, h.checking = false, false
 		return nil

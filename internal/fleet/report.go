@@ -6,21 +6,21 @@ import (
 	"math"
 	"time"
 
-	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 // paceTolerance is by how much a learned pace may move before that is news.
 const paceTolerance = 0.05
 
 // Knows reports whether the store needs no news of a pause until then.
-func (a *Account) Knows(until, now time.Time) bool {
-	return !until.After(limit.Later(a.pause.Add(ReportDelay), now))
+func (a *Account) Knows(until, now mono.Time) bool {
+	return !until.After(max(a.pause.Add(ReportDelay), now))
 }
 
 // A Hold is a pause for the calls of one scope.
 type Hold struct {
 	Scope string
-	Until time.Time
+	Until mono.Time
 }
 
 // A Report is what this member knows of a quota.
@@ -28,7 +28,7 @@ type Report struct {
 	Account     *Account
 	ID          QuotaID
 	Spent       []int64 // of each configured rate
-	PausedUntil time.Time
+	PausedUntil mono.Time
 	Holds       []Hold  // that the store does not know
 	Pace        float64 // learned from refusals, or 0
 	Reported    []Window
@@ -43,20 +43,20 @@ type Exchange struct {
 	leases   *leases    // that it asks for one of; nil if it only reports
 	ahead    bool       // no call waits for that yet
 	settled  []settlement
-	began    time.Time
+	began    mono.Time
 	epoch    uint32
 
 	tentative bool // the call can wait for longer than the request says
 }
 
 // Begin notes that the request goes out only now. It needs no lock.
-func (x *Exchange) Begin(now time.Time) {
+func (x *Exchange) Begin(now mono.Time) {
 	x.Request.delay(now.Sub(x.began))
 	x.began = now
 }
 
 // Tell returns the exchange that reports on quotas, the narrowest first.
-func (h *Host) Tell(quotas []Report, now time.Time) *Exchange {
+func (h *Host) Tell(quotas []Report, now mono.Time) *Exchange {
 	x := &Exchange{Request: Request{Member: h.Member, Span: h.span()}, Settings: h.Settings, began: now, epoch: h.epoch}
 	for _, r := range quotas {
 		x.accounts = append(x.accounts, r.Account)
@@ -65,13 +65,13 @@ func (h *Host) Tell(quotas []Report, now time.Time) *Exchange {
 	return x
 }
 
-func (a *Account) takeNews(r Report, now time.Time) Quota {
+func (a *Account) takeNews(r Report, now mono.Time) Quota {
 	q := Quota{ID: r.ID, Rules: a.rules, Reported: r.Reported, Stamp: a.stamp, Members: a.members, Spent: r.Spent}
 	a.noteWindows(r.Reported, now)
 	q.Reported = append(q.Reported, a.withdrawals(now)...)
 	// A pause or a pace that came from the store is not told back. The one would
 	// grow by a round trip each time, and the other never lapse.
-	if r.PausedUntil.After(limit.Later(a.pause, now)) {
+	if r.PausedUntil.After(max(a.pause, now)) {
 		a.pause, q.Pause = r.PausedUntil, r.PausedUntil.Sub(now)
 	}
 	if math.Abs(r.Pace-a.pace) > paceTolerance*math.Abs(a.pace) {
@@ -90,7 +90,7 @@ func (a *Account) takeNews(r Report, now time.Time) Quota {
 const dropped = -1
 
 // TellSettled is Tell with the corrections for the calls that draw on quotas.
-func (h *Host) TellSettled(quotas []Report, now time.Time) *Exchange {
+func (h *Host) TellSettled(quotas []Report, now mono.Time) *Exchange {
 	x, a := h.Tell(quotas, now), quotas[0].Account
 	x.settled, a.settled = a.settled, nil
 	for _, s := range x.settled {
@@ -104,16 +104,16 @@ func (h *Host) TellSettled(quotas []Report, now time.Time) *Exchange {
 
 // Effects is what the scheduler must do after an exchange.
 type Effects struct {
-	PausedUntil time.Time     // another member has been asked to wait
+	PausedUntil mono.Time     // another member has been asked to wait
 	Holds       []Hold        // or some of its calls have
 	Paces       []float64     // for each quota, a pace to start at, or 0; see StartedAt
-	Lapses      time.Time     // if not zero, when to call GiveBackLapsed
+	Lapses      mono.Time     // if not zero, when to call GiveBackLapsed
 	Changed     bool          // the store has gone down or come back: Refresh every account
 	ProbeAfter  time.Duration // if not 0, when to call ContinueProbing
 }
 
 // Apply takes in the store's answer to x.
-func (h *Host) Apply(x *Exchange, r Reply, err error, now time.Time) Effects {
+func (h *Host) Apply(x *Exchange, r Reply, err error, now mono.Time) Effects {
 	if x.leases != nil {
 		x.leases.asking = false
 	}
@@ -121,7 +121,7 @@ func (h *Host) Apply(x *Exchange, r Reply, err error, now time.Time) Effects {
 		return h.fail(x, err, now)
 	}
 	h.noteRoundTrip(now.Sub(x.began))
-	h.answered = limit.Later(h.answered, x.began)
+	h.answered = max(h.answered, x.began)
 	e := h.noteHealth(nil, now)
 	e.Paces = make([]float64, len(x.accounts))
 	for i, a := range x.accounts {
@@ -147,7 +147,7 @@ func (h *Host) Apply(x *Exchange, r Reply, err error, now time.Time) Effects {
 	// What holds a lease ahead may be that the current one has the last of a quota.
 	if r.Paused && len(x.accounts) > 0 && !x.ahead {
 		e.PausedUntil = now.Add(max(r.Wait, minAskGap))
-		x.accounts[0].pause = limit.Later(x.accounts[0].pause, e.PausedUntil)
+		x.accounts[0].pause = max(x.accounts[0].pause, e.PausedUntil)
 	}
 	if x.leases != nil {
 		e.Lapses = x.takeLease(r, now)
@@ -158,7 +158,7 @@ func (h *Host) Apply(x *Exchange, r Reply, err error, now time.Time) Effects {
 // StartedAt notes that the quota's learned pace is the store's, and so no news.
 func (a *Account) StartedAt(pace float64) { a.pace = pace }
 
-func (h *Host) fail(x *Exchange, err error, now time.Time) Effects {
+func (h *Host) fail(x *Exchange, err error, now mono.Time) Effects {
 	mishap := h.isMishap(x)
 	x.keepNews()
 	if mishap {
@@ -176,7 +176,7 @@ func (x *Exchange) keepNews() {
 	for i, a := range x.accounts {
 		a.failed = true
 		if x.Request.Quotas[i].Pause > 0 {
-			a.pause = time.Time{}
+			a.pause = 0
 		}
 		if x.Request.Quotas[i].Pace != 0 {
 			a.pace = dropped // from which any pace differs, and so does none

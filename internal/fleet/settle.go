@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 // A settlement is a Settlement whose Age is counted from at, unless that is zero.
 type settlement struct {
 	Settlement
-	at time.Time
+	at mono.Time
 }
 
 func (s *settlement) resembles(t settlement) bool {
@@ -31,14 +31,14 @@ func (s *settlement) resembles(t settlement) bool {
 
 // settle notes a correction for the store. Two that are added together take the
 // earlier time, with which a store gives back no more than it should.
-func (a *Account) settle(s Settlement, at time.Time) {
+func (a *Account) settle(s Settlement, at mono.Time) {
 	if s.N == 0 {
 		return
 	}
 	if s.N > 0 || len(a.settled) >= maxSettlements {
 		for i := range slices.Backward(a.settled) {
 			if old := &a.settled[i]; old.resembles(settlement{s, at}) {
-				old.N, old.at, old.Booking = old.N+s.N, limit.Sooner(old.at, at), min(old.Booking, s.Booking)
+				old.N, old.at, old.Booking = old.N+s.N, min(old.at, at), min(old.Booking, s.Booking)
 				return
 			}
 		}
@@ -48,9 +48,9 @@ func (a *Account) settle(s Settlement, at time.Time) {
 
 // Correct notes that a call sent at sent, on the lease with this booking, cost
 // extra more of unit. It reports whether EndDelay is to be called after ReportDelay.
-func (a *Account) Correct(sent time.Time, booking int64, unit string, extra int64) (startDelay bool) {
+func (a *Account) Correct(sent mono.Time, booking int64, unit string, extra int64) (startDelay bool) {
 	if extra > 0 {
-		sent, booking = time.Time{}, 0 // it is charged from now, as without a store
+		sent, booking = 0, 0 // it is charged from now, as without a store
 	}
 	a.settle(Settlement{Unit: unit, N: extra, Booking: booking}, sent)
 	startDelay, a.reporting = !a.reporting, true

@@ -3,21 +3,21 @@ package fleet
 import (
 	"math"
 	"slices"
-	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 // A tally is what the whole fleet had spent of each of some rules at a time.
 type tally struct {
 	rules []limit.Rule
 	spent []int
-	at    time.Time
+	at    mono.Time
 }
 
 // Tightest returns the configured window with the least share left when the store
 // last answered, among those that have not passed since. a may be nil.
-func (a *Account) Tightest(now time.Time) (b limit.Balance, ok bool) {
+func (a *Account) Tightest(now mono.Time) (b limit.Balance, ok bool) {
 	if a == nil || len(a.tally.spent) != len(a.rules) || !slices.Equal(a.tally.rules, a.rules) {
 		return b, false
 	}

@@ -7,6 +7,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // A store of any release replaces a window with one that ends clearly later. So
@@ -19,12 +21,12 @@ const (
 // A toldWindow is a window that this member has reported.
 type toldWindow struct {
 	name, unit string
-	reset      time.Time
+	reset      mono.Time
 	narrow     bool // it is to be withdrawn
 }
 
 // noteWindows remembers what is being reported, and forgets what has passed.
-func (a *Account) noteWindows(reported []Window, now time.Time) {
+func (a *Account) noteWindows(reported []Window, now mono.Time) {
 	a.windows = slices.DeleteFunc(a.windows, func(t toldWindow) bool { return !t.reset.After(now) })
 	for _, w := range reported {
 		i := slices.IndexFunc(a.windows, func(t toldWindow) bool { return t.name == w.Name })
@@ -47,7 +49,7 @@ func (a *Account) WithdrawWindows() {
 	}
 }
 
-func (a *Account) withdrawals(now time.Time) (reports []Window) {
+func (a *Account) withdrawals(now mono.Time) (reports []Window) {
 	for _, t := range a.windows {
 		if t.narrow {
 			reports = append(reports, Window{Name: t.name, Unit: t.unit, Remaining: boundless, Reset: t.reset.Sub(now) + outlast})

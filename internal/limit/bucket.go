@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // absorbed is the share of a gap by which a late call delays the next one.
@@ -14,49 +16,53 @@ const absorbed = 0.02
 
 // CatchUp returns the time from which to count the gap, in seconds, after a
 // call that was due at slot and went at now.
-func CatchUp(slot, now time.Time, gap float64) time.Time {
-	if slot.Equal(now) {
+func CatchUp(slot, now mono.Time, gap float64) mono.Time {
+	if slot == now {
 		return now
 	}
-	return Sooner(now, slot.Add(Seconds(gap*absorbed)))
+	return min(now, slot.Add(Seconds(gap*absorbed)))
 }
 
 // bucket is a leaky bucket, or with a burst a token bucket. It holds no
 // reservation for the future: the queue decides who waits.
 type bucket struct {
 	tokens *rate.Limiter
-	last   time.Time // a Limiter mints tokens if its time ever runs backwards
+	last   mono.Time // a Limiter mints tokens if its time ever runs backwards
 }
 
 func newBucket(r Rule) *bucket {
 	return &bucket{tokens: rate.NewLimiter(rate.Limit(r.PerSecond()), int(r.capacity()))}
 }
 
-func (b *bucket) at(t time.Time) time.Time {
-	b.last = Later(b.last, t)
-	return b.last
+// advance moves the bucket's time on to t, and returns it.
+func (b *bucket) advance(t mono.Time) time.Time {
+	b.last = max(b.last, t)
+	return b.last.Std()
 }
 
-func (b *bucket) retune(r Rule, now time.Time) {
-	b.tokens.SetLimitAt(b.at(now), rate.Limit(r.PerSecond()))
-	b.tokens.SetBurstAt(b.last, int(r.capacity()))
+func (b *bucket) tokensAt(t mono.Time) float64 { return b.tokens.TokensAt(t.Std()) }
+
+func (b *bucket) retune(r Rule, now mono.Time) {
+	at := b.advance(now)
+	b.tokens.SetLimitAt(at, rate.Limit(r.PerSecond()))
+	b.tokens.SetBurstAt(at, int(r.capacity()))
 }
 
-func (b *bucket) due(r Rule, now time.Time, ahead, n int64) time.Time {
+func (b *bucket) due(r Rule, now mono.Time, ahead, n int64) mono.Time {
 	need := float64(ahead + min(n, r.capacity()))
 	from := b.last
 	if ahead > 0 {
-		from = Later(from, now)
+		from = max(from, now)
 	}
-	missing := need - b.tokens.TokensAt(from)
+	missing := need - b.tokensAt(from)
 	if missing <= 0 {
 		return from
 	}
 	return from.Add(Seconds(missing / r.PerSecond()))
 }
 
-func (b *bucket) spend(r Rule, slot, now time.Time, n int64) {
-	at := b.at(CatchUp(slot, now, float64(n)/r.PerSecond()))
+func (b *bucket) spend(r Rule, slot, now mono.Time, n int64) {
+	at := b.advance(CatchUp(slot, now, float64(n)/r.PerSecond()))
 	if n > r.capacity() {
 		// A Limiter turns down more than its burst, but it can run into debt.
 		b.tokens.SetBurstAt(at, int(n))
@@ -65,17 +71,17 @@ func (b *bucket) spend(r Rule, slot, now time.Time, n int64) {
 	b.tokens.ReserveN(at, int(n))
 }
 
-func (b *bucket) refund(_ Rule, _, now time.Time, n int64) {
-	b.tokens.ReserveN(b.at(now), -int(n))
+func (b *bucket) refund(_ Rule, _, now mono.Time, n int64) {
+	b.tokens.ReserveN(b.advance(now), -int(n))
 }
 
 // stillHolds returns how much of n, spent at then, cannot have drained away and
 // been spent again.
-func (b *bucket) stillHolds(r Rule, then time.Time, n int64) int64 {
+func (b *bucket) stillHolds(r Rule, then mono.Time, n int64) int64 {
 	drained := max(0, b.last.Sub(then).Seconds()) * r.PerSecond()
 	return int64(max(0, float64(n)-drained))
 }
 
-func (b *bucket) used(r Rule, now time.Time) int64 {
-	return int64(math.Ceil(float64(r.capacity()) - b.tokens.TokensAt(Later(b.last, now)) - roundingError))
+func (b *bucket) used(r Rule, now mono.Time) int64 {
+	return int64(math.Ceil(float64(r.capacity()) - b.tokensAt(max(b.last, now)) - roundingError))
 }

@@ -3,6 +3,8 @@ package limit
 import (
 	"math"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // The log of a sliding Ledger is exact up to exactEntries. Past that, calls in
@@ -35,9 +37,9 @@ type Booking struct {
 	N  int64
 }
 
-func timeOf(d time.Duration) time.Time { return time.Unix(0, int64(d)) }
+func timeOf(d time.Duration) mono.Time { return mono.UnixNano(int64(d)) }
 
-func sinceEpoch(t time.Time) time.Duration { return time.Duration(t.UnixNano()) }
+func sinceEpoch(t mono.Time) time.Duration { return time.Duration(t.UnixNano()) }
 
 // Capacity returns the most that can be spent at once without debt.
 func (l *Ledger) Capacity() int64 { return l.capacity() }
@@ -80,7 +82,7 @@ func (l *Ledger) save(c counter) {
 			l.Log[i].N = e.n
 		}
 	case *bucket:
-		owed := float64(l.capacity()) - c.tokens.TokensAt(c.last)
+		owed := float64(l.capacity()) - c.tokensAt(c.last)
 		l.Full = sinceEpoch(c.last) + Seconds(owed/l.PerSecond())
 	}
 }
@@ -97,7 +99,7 @@ func (l *Ledger) Due(now time.Duration, ahead, n, keep int64) time.Duration {
 	due := l.restore(now).due(rule, timeOf(now), ahead, min(n, rule.capacity()))
 	// The count of the windows before one that is booked ahead is no longer known.
 	earliest := timeOf(max(now, l.Opens))
-	return sinceEpoch(Sooner(Later(due, earliest), timeOf(now+Forever)))
+	return sinceEpoch(min(max(due, earliest), timeOf(now+Forever)))
 }
 
 // Used returns how much of the capacity is spent or booked at a time.

@@ -1,11 +1,13 @@
 // Package limit is the arithmetic of configured rates: given what was spent,
-// when may the next call go? It never reads the clock and never waits.
+// when may the next call go? It never waits, and takes the time as an argument.
 package limit
 
 import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // Kind is how a Rule counts.
@@ -33,13 +35,13 @@ func (r Rule) PerSecond() float64 { return float64(r.N) / r.Per.Seconds() }
 // A counter keeps the account of one Rule.
 type counter interface {
 	// due returns the earliest time for spending n once ahead has been spent.
-	due(r Rule, now time.Time, ahead, n int64) time.Time
+	due(r Rule, now mono.Time, ahead, n int64) mono.Time
 	// spend records n as spent at now by a call that was due at slot.
-	spend(r Rule, slot, now time.Time, n int64)
+	spend(r Rule, slot, now mono.Time, n int64)
 	// refund gives back n of what was spent at then.
-	refund(r Rule, then, now time.Time, n int64)
+	refund(r Rule, then, now mono.Time, n int64)
 	// used returns how much of the allowance is spent.
-	used(r Rule, now time.Time) int64
+	used(r Rule, now mono.Time) int64
 }
 
 type account struct {
@@ -52,7 +54,7 @@ type Set struct{ accounts []account }
 
 // Apply replaces the rules. What was spent under the old ones stays spent, so
 // a change of settings is never a way to a fresh burst.
-func (s *Set) Apply(rules []Rule, now time.Time) {
+func (s *Set) Apply(rules []Rule, now mono.Time) {
 	old := s.accounts
 	s.accounts = make([]account, len(rules))
 	// Closest matches first, so that a new rule cannot take a kept one's account.
@@ -81,13 +83,13 @@ func open(r Rule) account {
 	case Sliding:
 		return account{r, new(sliding)}
 	case Fixed:
-		return account{r, new(fixed)}
+		return account{r, &wallFixed{lead: mono.Lead}}
 	}
 	return account{r, newBucket(r)}
 }
 
 // under carries an account over to another rule.
-func (a account) under(r Rule, now time.Time) account {
+func (a account) under(r Rule, now mono.Time) account {
 	if a.rule.Kind == r.Kind && (r.Kind != Fixed || a.rule.Per == r.Per) {
 		if b, ok := a.counter.(*bucket); ok && a.rule != r {
 			b.retune(r, now)
@@ -130,20 +132,20 @@ func Fits(rules []Rule, c Cost) bool {
 
 // Due returns the earliest time at which c may go behind the calls in ahead,
 // which may be nil. A time in the past says since when it could have gone.
-func (s *Set) Due(now time.Time, ahead *Tally, c Cost) time.Time {
+func (s *Set) Due(now mono.Time, ahead *Tally, c Cost) mono.Time {
 	return s.DueLeaving(0, now, ahead, c)
 }
 
 // DueLeaving is Due for a call that must leave a share of each window and burst.
-func (s *Set) DueLeaving(share float64, now time.Time, ahead *Tally, c Cost) time.Time {
-	var due time.Time
+func (s *Set) DueLeaving(share float64, now mono.Time, ahead *Tally, c Cost) mono.Time {
+	var due mono.Time
 	for _, a := range s.accounts {
 		n, before := c.Of(a.rule.Unit), int64(0)
 		if ahead != nil {
 			before = ahead.Of(a.rule.Unit, Cost(nil).Of(a.rule.Unit))
 		}
 		if n > 0 {
-			due = Later(due, a.due(a.rule, now, before, n+a.rule.reserved(share, n)))
+			due = max(due, a.due(a.rule, now, before, n+a.rule.reserved(share, n)))
 		}
 	}
 	return due
@@ -151,7 +153,7 @@ func (s *Set) DueLeaving(share float64, now time.Time, ahead *Tally, c Cost) tim
 
 // Spend records c as sent at now. It was due at slot, which is earlier only if
 // a timer ran late.
-func (s *Set) Spend(slot, now time.Time, c Cost) {
+func (s *Set) Spend(slot, now mono.Time, c Cost) {
 	for _, a := range s.accounts {
 		if n := c.Of(a.rule.Unit); n > 0 {
 			a.spend(a.rule, slot, now, n)
@@ -161,7 +163,7 @@ func (s *Set) Spend(slot, now time.Time, c Cost) {
 
 // Settle corrects a call sent at then that cost extra more of unit than was
 // recorded, or less if extra is negative.
-func (s *Set) Settle(then, now time.Time, unit string, extra int64) {
+func (s *Set) Settle(then, now mono.Time, unit string, extra int64) {
 	for _, a := range s.accounts {
 		switch {
 		case a.rule.Unit != unit:
@@ -175,7 +177,7 @@ func (s *Set) Settle(then, now time.Time, unit string, extra int64) {
 
 // Cancel takes back n of unit from a call sent at then that the server never
 // charged. Unlike Settle, it leaves no more room than if it had not been sent.
-func (s *Set) Cancel(then, now time.Time, unit string, n int64) {
+func (s *Set) Cancel(then, now mono.Time, unit string, n int64) {
 	for _, a := range s.accounts {
 		if a.rule.Unit != unit {
 			continue
@@ -189,12 +191,12 @@ func (s *Set) Cancel(then, now time.Time, unit string, n int64) {
 }
 
 // Spent reports whether a fresh Set would allow more than s does.
-func (s *Set) Spent(now time.Time) bool {
+func (s *Set) Spent(now mono.Time) bool {
 	return slices.ContainsFunc(s.accounts, func(a account) bool { return a.used(a.rule, now) > 0 })
 }
 
 // Used returns how much of each rule's allowance is spent.
-func (s *Set) Used(now time.Time) []int64 {
+func (s *Set) Used(now mono.Time) []int64 {
 	used := make([]int64, len(s.accounts))
 	for i, a := range s.accounts {
 		used[i] = a.used(a.rule, now)
@@ -206,20 +208,21 @@ func (s *Set) Used(now time.Time) []int64 {
 type Balance struct {
 	Unit      string
 	Remaining int64
-	Reset     time.Time // when more comes; zero if nothing is spent
+	Reset     mono.Time // when more comes; zero if nothing is spent
 }
 
 // Lapses returns when a window no longer counts what was spent at a time.
-func (r Rule) Lapses(at time.Time) time.Time {
+func (r Rule) Lapses(at mono.Time) mono.Time {
 	if r.Kind == Fixed {
-		end, _ := new(fixed).window(r, at)
-		return end
+		lead := mono.Lead()
+		end, _ := new(fixed).window(r, at.Add(lead))
+		return end.Add(-lead)
 	}
 	return at.Add(r.Per)
 }
 
 // Tightest returns the window with the least share left, if there is a window.
-func (s *Set) Tightest(now time.Time) (b Balance, ok bool) {
+func (s *Set) Tightest(now mono.Time) (b Balance, ok bool) {
 	least := math.Inf(1)
 	for _, a := range s.accounts {
 		if a.rule.Kind == Bucket {
@@ -237,7 +240,7 @@ func (s *Set) Tightest(now time.Time) (b Balance, ok bool) {
 }
 
 // Drain leaves every bucket empty, neither with a burst nor in debt.
-func (s *Set) Drain(now time.Time) {
+func (s *Set) Drain(now mono.Time) {
 	for i, a := range s.accounts {
 		if a.rule.Kind == Bucket {
 			s.accounts[i] = open(a.rule)
@@ -281,20 +284,4 @@ const Forever = 50 * 365 * 24 * time.Hour
 // Seconds converts s to a Duration between -Forever and Forever.
 func Seconds(s float64) time.Duration {
 	return time.Duration(math.Round(max(-float64(Forever), min(s*1e9, float64(Forever)))))
-}
-
-// Later returns the later of two times.
-func Later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
-// Sooner returns the earlier of two times.
-func Sooner(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }

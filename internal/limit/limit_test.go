@@ -8,12 +8,16 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 const sec = time.Second
 
 // at returns a time d after the start of a UTC day.
-func at(d time.Duration) time.Time { return time.Date(2026, time.June, 1, 0, 0, 0, 0, time.UTC).Add(d) }
+func at(d time.Duration) mono.Time {
+	return mono.UnixNano(time.Date(2026, time.June, 1, 0, 0, 0, 0, time.UTC).UnixNano()).Add(d)
+}
 
 func setOf(rules ...Rule) *Set {
 	s := new(Set)
@@ -26,8 +30,8 @@ func tokens(n int64) Cost { return Cost(nil).With("tokens", n) }
 func requests(n int64) Cost { return Cost(nil).With(Requests, n) }
 
 // send spends c at the first moment from now on that s allows, and returns it.
-func send(s *Set, now time.Time, c Cost) time.Time {
-	now = Later(now, s.Due(now, nil, c))
+func send(s *Set, now mono.Time, c Cost) mono.Time {
+	now = max(now, s.Due(now, nil, c))
 	s.Spend(now, now, c)
 	return now
 }
@@ -72,7 +76,7 @@ func TestLatenessIsMostlyMadeUp(t *testing.T) {
 	const gap = time.Millisecond
 	s := setOf(Rule{N: 1, Per: gap})
 	s.Spend(at(0), at(5*gap), nil)
-	assert.WithinRange(t, s.Due(at(5*gap), nil, nil), at(gap), at(gap+gap/20))
+	assert.WithinRange(t, s.Due(at(5*gap), nil, nil).Std(), at(gap).Std(), at(gap+gap/20).Std())
 
 	// Lateness that is small beside the gap must not shorten the next one.
 	s = setOf(Rule{N: 1, Per: sec})
@@ -138,6 +142,27 @@ func TestLateRefundDoesNotReachTheNextWindow(t *testing.T) {
 		s.Settle(at(0), at(61*sec), Requests, -60)
 		assert.Equal(t, []int64{60}, s.Used(at(61*sec)), "kind %d", kind)
 	}
+}
+
+func TestFixedWindowFollowsTheWallClock(t *testing.T) {
+	var lead time.Duration
+	rule := Rule{N: 1, Per: time.Minute, Kind: Fixed}
+	s := &Set{[]account{{rule, &wallFixed{lead: func() time.Duration { return lead }}}}}
+	s.Spend(at(sec), at(sec), nil)
+	assert.Equal(t, at(60*sec), s.Due(at(2*sec), nil, nil))
+
+	lead = 20 * sec
+	assert.Equal(t, at(40*sec), s.Due(at(2*sec), nil, nil), "after a short sleep")
+	lead = -time.Hour
+	assert.Equal(t, at(time.Hour+60*sec), s.Due(at(2*sec), nil, nil), "set back")
+	lead = time.Hour + 20*sec
+	assert.Zero(t, s.Due(at(2*sec), nil, nil), "after a long sleep")
+	assert.False(t, s.Spent(at(2*sec)))
+
+	s.Spend(at(2*sec), at(2*sec), nil)
+	assert.Equal(t, at(40*sec), s.Due(at(3*sec), nil, nil))
+	s.Settle(at(2*sec), at(3*sec), Requests, -1)
+	assert.False(t, s.Spent(at(3*sec)))
 }
 
 func TestApplyGivesNoFreshBurst(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // A trial is one random rule, with every call it has let go.
@@ -15,7 +17,7 @@ type trial struct {
 	*rand.Rand
 	rule Rule
 	set  *Set
-	now  time.Time
+	now  mono.Time
 	sent []entry
 }
 
@@ -47,7 +49,7 @@ func (tr *trial) send(n int64) {
 }
 
 // allows is the rule's definition, checked against the whole history.
-func (tr *trial) allows(now time.Time, n int64) bool {
+func (tr *trial) allows(now mono.Time, n int64) bool {
 	r := tr.rule
 	for i := len(tr.sent) - 1; i >= 0; i-- {
 		then, most := tr.sent[i].at, float64(r.N)
@@ -71,7 +73,7 @@ func TestDueIsTheFirstMomentTheRuleAllows(t *testing.T) {
 		for i := range 100 {
 			tr.idle()
 			n := tr.cost()
-			due := Later(tr.now, tr.set.Due(tr.now, nil, requests(n)))
+			due := max(tr.now, tr.set.Due(tr.now, nil, requests(n)))
 			require.True(t, tr.allows(due, n), "call %d goes early under %+v", i, tr.rule)
 			if sooner := due.Add(-time.Millisecond); !sooner.Before(tr.now) {
 				require.False(t, tr.allows(sooner, n), "call %d goes late under %+v", i, tr.rule)
@@ -110,11 +112,11 @@ func TestDueBehindPlainCallsIsExact(t *testing.T) {
 			for range tr.IntN(50) {
 				ahead.Add(nil)
 			}
-			forecast := Later(tr.now, tr.set.Due(tr.now, &ahead, nil))
+			forecast := max(tr.now, tr.set.Due(tr.now, &ahead, nil))
 			for range ahead.Calls() + 1 {
 				tr.send(1)
 			}
-			require.WithinDuration(t, tr.now, forecast, time.Microsecond, "%+v", tr.rule)
+			require.WithinDuration(t, tr.now.Std(), forecast.Std(), time.Microsecond, "%+v", tr.rule)
 		}
 	})
 }

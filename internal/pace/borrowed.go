@@ -3,7 +3,11 @@ package pace
 // This file is how far another client's pace is trusted. It may have been learned
 // on another endpoint, or under a limit that has since been lifted.
 
-import "time"
+import (
+	"time"
+
+	"github.com/polite/polite/internal/mono"
+)
 
 const (
 	// A borrowed pace that has drawn no refusal for this long is retested.
@@ -17,7 +21,7 @@ const (
 // A borrowed pace is one that this client has yet to be refused under. A call
 // that is short of time may skip it.
 type borrowed struct {
-	since    time.Time // zero if the pace is not borrowed
+	since    mono.Time // zero if the pace is not borrowed
 	refusals uint32    // of the quota by then
 	longest  int32     // the queue has been
 	records  int       // times that rose
@@ -28,7 +32,7 @@ func (in *inference) isBorrowed(p *Pacer) bool {
 }
 
 // addPace has w wait until due for the learned pace.
-func (in *inference) addPace(w *Wait, p *Pacer, due time.Time) {
+func (in *inference) addPace(w *Wait, p *Pacer, due mono.Time) {
 	if in.isBorrowed(p) {
 		w.ease(due, Learned)
 	} else {

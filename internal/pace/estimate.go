@@ -4,7 +4,8 @@ package pace
 
 import (
 	"math"
-	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -35,7 +36,7 @@ const (
 // A stoppedRun is a run that a refusal has ended.
 type stoppedRun struct {
 	run
-	ended           time.Time
+	ended           mono.Time
 	pace            float64 // at its end
 	learned, target float64 // the search's pace and target, at its end
 	floor           float64 // if it was a retest, the target before that
@@ -48,7 +49,7 @@ type stoppedRun struct {
 func (r *stoppedRun) retested() bool { return r.floor > 0 }
 
 // describe returns the current run as if a refusal had ended it.
-func (s *search) describe(current *run, ended time.Time) stoppedRun {
+func (s *search) describe(current *run, ended mono.Time) stoppedRun {
 	r := stoppedRun{run: *current, ended: ended, learned: s.pace, target: s.target, floor: s.floor, first: !s.held}
 	r.cut, r.regain = headroom, max(minRegain, s.regain/2)
 	r.pace = min(max(1, r.calls)/max(0, ended.Sub(r.began).Seconds()), unlimited)
@@ -63,7 +64,7 @@ func (s *search) describe(current *run, ended time.Time) stoppedRun {
 }
 
 // stop ends the current run with the first refusal of an episode.
-func (s *search) stop(current *run, ended time.Time) { s.stopped = s.describe(current, ended) }
+func (s *search) stop(current *run, ended mono.Time) { s.stopped = s.describe(current, ended) }
 
 // blame puts the episode down to the pace.
 func (s *search) blame() {
@@ -80,7 +81,7 @@ func (s *search) acquit() { s.stopped.overRate, s.held = false, false }
 // The stopped run's calls, over its time and the hold's, estimate the limit. The
 // hold may have been longer than it had to be, so that is only the safe pace to
 // resume at; the target counts just the part that was surely needed.
-func (s *search) estimate(e *episode, losingCalls bool, now time.Time) {
+func (s *search) estimate(e *episode, losingCalls bool, now mono.Time) {
 	r := &s.stopped
 	calls, running := r.calls, r.ended.Sub(r.began)
 	scant := calls < fairSample && !r.paced

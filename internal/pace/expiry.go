@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -51,7 +52,7 @@ func (e *expiry) usable() bool {
 
 func (e *expiry) proven() bool { return e.proofs >= expiryProofs && e.usable() }
 
-func (m *meter) logCall(at time.Time, cost float64) {
+func (m *meter) logCall(at mono.Time, cost float64) {
 	e := &m.expiry
 	if !e.usable() || m.refill.known {
 		e.log = limit.Log{}
@@ -86,7 +87,7 @@ func (m *meter) measureWindow(f *flight, r *reading) {
 
 // expiryDue returns when the log says that there will be enough for ch, or the
 // meter's reset if the log does not account for the lack of it.
-func (m *meter) expiryDue(f *flight, ch charge) time.Time {
+func (m *meter) expiryDue(f *flight, ch charge) mono.Time {
 	e := &m.expiry
 	worthwhile := e.window <= shortWindow || m.wholeness < 0 || e.proofs > 0
 	if !worthwhile || !e.usable() || e.window == 0 || m.limit == 0 || m.sharing.active(f) {
@@ -94,14 +95,14 @@ func (m *meter) expiryDue(f *flight, ch charge) time.Time {
 	}
 	slack := expirySlack + min(2*(f.rtt-f.minRTT), time.Duration(maxSlackShare*float64(e.window)))
 	due := e.log.Frees(m.limit-int64(ch.total()), e.window+slack)
-	contradicted := m.left < ch.total() && due.Add(slack).Before(limit.Later(m.current.sent, m.current.earliestReset()))
+	contradicted := m.left < ch.total() && due.Add(slack).Before(max(m.current.sent, m.current.earliestReset()))
 	switch {
 	case due.IsZero(), contradicted:
 		return m.reset
 	case e.proven():
 		return due
 	}
-	return limit.Sooner(due, m.reset)
+	return min(due, m.reset)
 }
 
 // answered learns from the answer to a call that may have been sent early, and

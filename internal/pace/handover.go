@@ -1,12 +1,12 @@
 package pace
 
-// This file is what it takes to divide a Pacer's calls among several.
+import "github.com/polite/polite/internal/mono"
 
-import "time"
+// This file is what it takes to divide a Pacer's calls among several.
 
 // Restrains reports whether what p has learned from refusals and faults still
 // limits any call.
-func (p *Pacer) Restrains(now time.Time, o *Options) bool {
+func (p *Pacer) Restrains(now mono.Time, o *Options) bool {
 	return p.Probing() || p.inferred.limits() || p.PausedUntil(o).After(now)
 }
 

@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -32,8 +32,8 @@ const (
 // A hold stops a quota's calls after a refusal. Then it lets one probe through
 // at a time until one is admitted, and widens the number in flight from there.
 type hold struct {
-	until    time.Time
-	widening time.Time // when the window last began to widen
+	until    mono.Time
+	widening mono.Time // when the window last began to widen
 	episode  *episode  // the latest; nil before the first
 
 	covered     uint64 // calls up to this Seq were sent before the latest hold
@@ -47,9 +47,9 @@ type hold struct {
 
 // An episode is the refusals from one admission to the next.
 type episode struct {
-	began      time.Time
+	began      mono.Time
 	refusalRTT time.Duration // how long the latest refusal took to come
-	closed     time.Time     // the server is known to have refused until then
+	closed     mono.Time     // the server is known to have refused until then
 	first      uint64        // Seq of the first refused call
 	exposed    int32         // calls sent from the first refused one until that was known
 	refusals   int32         // among those
@@ -79,7 +79,7 @@ func (e *episode) dense(chance float64) bool {
 }
 
 // open reports whether the quota is known, and h stops no call.
-func (h *hold) open(f *flight, now time.Time) bool {
+func (h *hold) open(f *flight, now mono.Time) bool {
 	return h.admitted && h.streak == 0 && !h.full(f) && !h.until.After(now)
 }
 
@@ -115,7 +115,7 @@ func (h *hold) sent(f *flight, c Call) {
 	}
 	h.probing = h.streak > 0
 	if h.probing {
-		h.until = limit.Sooner(h.until, c.Sent) // a hold that is probed is no longer believed
+		h.until = min(h.until, c.Sent) // a hold that is probed is no longer believed
 	}
 	h.spacing = min(h.spacing+1, 2*isolatedEvery+int32(min(f.pending.Calls(), 1<<20)))
 }
@@ -124,13 +124,13 @@ func (h *hold) sent(f *flight, c Call) {
 func (h *hold) dropProbe(c Call) { h.probing = h.probing && c.Seq <= h.covered }
 
 // reopen ends an episode.
-func (h *hold) reopen(now time.Time) {
+func (h *hold) reopen(now mono.Time) {
 	h.streak, h.probing = 0, false
 	h.widen(now)
 }
 
 // widen lets calls in gradually, from one.
-func (h *hold) widen(now time.Time) { h.window, h.widening = 1, now }
+func (h *hold) widen(now mono.Time) { h.window, h.widening = 1, now }
 
 func (h *hold) admit() {
 	switch {
@@ -161,7 +161,7 @@ func (h *hold) passIsolated(f *flight, c Call) bool {
 
 // begin holds calls after the refusal of c, for no more than longest unless the
 // server names a wait.
-func (h *hold) begin(f *flight, c Call, now time.Time, a *Answer, longest time.Duration, backoff func(int) time.Duration) {
+func (h *hold) begin(f *flight, c Call, now mono.Time, a *Answer, longest time.Duration, backoff func(int) time.Duration) {
 	wait := a.Wait
 	// Calls that were already in flight share the hold of the first.
 	if c.Seq > h.covered {
@@ -183,5 +183,5 @@ func (h *hold) begin(f *flight, c Call, now time.Time, a *Answer, longest time.D
 		e.first = c.Seq
 	}
 	h.episode.refusals = min(h.episode.refusals+1, h.episode.exposed)
-	h.until = limit.Later(h.until, now.Add(wait))
+	h.until = max(h.until, now.Add(wait))
 }

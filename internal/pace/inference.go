@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 // A refusalKind is the best explanation of a refusal.
@@ -28,8 +28,8 @@ type inference struct {
 
 	borrowed borrowed
 
-	retested time.Time // when the latest retest began
-	eased    time.Time // when a route that gave a bare 503 was last served again
+	retested mono.Time // when the latest retest began
+	eased    mono.Time // when a route that gave a bare 503 was last served again
 }
 
 func (p *Pacer) infer() *inference {
@@ -49,13 +49,13 @@ func (in *inference) clone() *inference {
 // limits reports whether in may hold a call back.
 func (in *inference) limits() bool { return in != nil && (in.search.pace > 0 || in.slots.window > 0) }
 
-func (in *inference) next(w *Wait, p *Pacer, now time.Time) {
+func (in *inference) next(w *Wait, p *Pacer, now mono.Time) {
 	in.slots.next(w, &p.flight, now)
 	switch h := &p.hold; {
 	case h.streak == 0 || h.probing:
 		due := in.search.next
 		if at, ok := in.retestDue(&p.traffic, now); ok {
-			due = limit.Sooner(due, at)
+			due = min(due, at)
 		}
 		in.addPace(w, p, due)
 	case h.streak == 1:
@@ -64,7 +64,7 @@ func (in *inference) next(w *Wait, p *Pacer, now time.Time) {
 	}
 }
 
-func (in *inference) sent(p *Pacer, c Call, slot time.Time) {
+func (in *inference) sent(p *Pacer, c Call, slot mono.Time) {
 	in.reviewBorrowed(p, c)
 	s, now := &in.search, c.Sent
 	at, due := in.retestDue(&p.traffic, now)
@@ -86,13 +86,13 @@ func (in *inference) sent(p *Pacer, c Call, slot time.Time) {
 	in.slots.sent(&p.flight, c)
 }
 
-func (in *inference) admitted(f *flight, now time.Time) {
+func (in *inference) admitted(f *flight, now mono.Time) {
 	in.slots.admitted(f, now)
 	in.search.admitted()
 }
 
 // refused explains the refusal of c.
-func (in *inference) refused(p *Pacer, c Call, now time.Time, a *Answer) refusalKind {
+func (in *inference) refused(p *Pacer, c Call, now mono.Time, a *Answer) refusalKind {
 	fresh, hadWindow := c.Seq > p.hold.covered, in.slots.window > 0
 	if !fresh {
 		in.search.stopped.uncount()
@@ -111,12 +111,12 @@ func (in *inference) refused(p *Pacer, c Call, now time.Time, a *Answer) refusal
 	return overRate
 }
 
-func (in *inference) unpacedService(p *Pacer, now time.Time) bool {
+func (in *inference) unpacedService(p *Pacer, now mono.Time) bool {
 	return (in.search.pace == 0 || in.search.retesting()) && p.traffic.isService(now)
 }
 
 // trim lowers the pace after an isolated refusal, once for all calls in flight.
-func (in *inference) trim(p *Pacer, c Call, now time.Time) {
+func (in *inference) trim(p *Pacer, c Call, now mono.Time) {
 	s := &in.search
 	if c.Seq <= s.trimmed {
 		return
@@ -128,7 +128,7 @@ func (in *inference) trim(p *Pacer, c Call, now time.Time) {
 }
 
 // resumed draws the conclusions of an episode that has ended.
-func (in *inference) resumed(p *Pacer, now time.Time) {
+func (in *inference) resumed(p *Pacer, now mono.Time) {
 	t, e := &p.traffic, p.hold.episode
 	r := in.search.stopped
 	in.search.stopped = stoppedRun{}
@@ -152,7 +152,7 @@ func (in *inference) resumed(p *Pacer, now time.Time) {
 }
 
 // reviewCut retests the pace if cutting it, as after r, does not seem to help.
-func (in *inference) reviewCut(p *Pacer, r *stoppedRun, dense bool, now time.Time) {
+func (in *inference) reviewCut(p *Pacer, r *stoppedRun, dense bool, now mono.Time) {
 	t, least := &p.traffic, 0.0
 	if t.losesCalls(now) {
 		least = futileCuts / max(p.minRTT, time.Millisecond).Seconds() // so that calls follow a refused one

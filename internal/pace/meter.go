@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -31,15 +32,15 @@ type meter struct {
 
 	current    reading
 	left       float64       // current.remaining, brought forward to leftAt
-	leftAt     time.Time     // which matters only if the quota refills
-	reset      time.Time     // when to look again if there is no credit
+	leftAt     mono.Time     // which matters only if the quota refills
+	reset      mono.Time     // when to look again if there is no credit
 	retryAfter bool          // reset comes from Retry-After, which beats all else
 	resetLag   time.Duration // how long after its stated reset there is anything to have
 	guess      time.Duration // the wait if no reset is stated
 
-	lastSent   time.Time // of a call that it was charged for
-	scoutSent  time.Time // of the first call after a reset, while that is out
-	nearlyFull time.Time // when it last had that much left
+	lastSent   mono.Time // of a call that it was charged for
+	scoutSent  mono.Time // of the first call after a reset, while that is out
+	nearlyFull mono.Time // when it last had that much left
 	wholeness  int8      // positive if resets have lately brought all of the quota back, negative if only part
 
 	previous   checkpoint
@@ -95,7 +96,7 @@ func (m *meter) pendingCalls(f *flight) int {
 func (m *meter) size() float64 { return float64(max(m.most, m.limit, 1)) }
 
 // level returns what the server has left at now, before the calls in flight.
-func (m *meter) level(f *flight, now time.Time) float64 {
+func (m *meter) level(f *flight, now mono.Time) float64 {
 	if !m.predicts(f) {
 		return m.left
 	}
@@ -103,12 +104,12 @@ func (m *meter) level(f *flight, now time.Time) float64 {
 	return max(m.left, min(refilled, m.size()+m.pending(f)))
 }
 
-func (m *meter) credit(f *flight, now time.Time) float64 {
+func (m *meter) credit(f *flight, now mono.Time) float64 {
 	return m.level(f, now)*m.sharing.portion(f) - m.pending(f)
 }
 
 // spare returns the credit above the reserve of ch.
-func (m *meter) spare(f *flight, now time.Time, ch charge) float64 {
+func (m *meter) spare(f *flight, now mono.Time, ch charge) float64 {
 	return (m.level(f, now)-ch.reserve)*m.sharing.portion(f) - m.pending(f)
 }
 
@@ -134,7 +135,7 @@ func (m *meter) isAmple(f *flight, ch charge, spread float64) bool {
 }
 
 // next adds the meter's waits for a call.
-func (m *meter) next(w *Wait, f *flight, now time.Time, ch charge, spread float64) {
+func (m *meter) next(w *Wait, f *flight, now mono.Time, ch charge, spread float64) {
 	if m.isAmple(f, ch, spread) {
 		return
 	}
@@ -166,9 +167,9 @@ func (m *meter) next(w *Wait, f *flight, now time.Time, ch charge, spread float6
 // nextInWindow is next for a window that has no credit.
 func (m *meter) nextInWindow(w *Wait, f *flight, ch charge) {
 	expires := m.expiryDue(f, ch)
-	due := limit.Sooner(expires, m.refillCheckDue(f)).Add(m.reserveRecovery(ch))
+	due := min(expires, m.refillCheckDue(f)).Add(m.reserveRecovery(ch))
 	switch {
-	case m.expiry.proven() && !expires.Equal(m.reset):
+	case m.expiry.proven() && expires != m.reset:
 		w.pace(expires, Quota)
 	case !m.scoutSent.IsZero():
 		w.pace(m.scoutSent.Add(m.scoutWait(f)), Scout)
@@ -230,7 +231,7 @@ func (m *meter) spreadPace(f *flight, credit, spread float64) float64 {
 }
 
 // pace returns the ceiling in units a second that the meter sets now, or 0.
-func (m *meter) pace(f *flight, now time.Time, spread float64) float64 {
+func (m *meter) pace(f *flight, now mono.Time, spread float64) float64 {
 	credit := m.credit(f, now)
 	switch {
 	case m.overdraft.active:
@@ -246,7 +247,7 @@ func (m *meter) pace(f *flight, now time.Time, spread float64) float64 {
 // sent notes on what grounds c went, so that its answer can bear them out.
 func (m *meter) sent(f *flight, c *Call, ch charge) {
 	if m.refill.known {
-		m.left, m.leftAt = m.level(f, c.Sent), limit.Later(m.leftAt, c.Sent)
+		m.left, m.leftAt = m.level(f, c.Sent), max(m.leftAt, c.Sent)
 	}
 	switch {
 	case m.overdraft.active:

@@ -4,10 +4,11 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/mono"
 )
 
 // A meteredServer answers a call on a route.
-type meteredServer func(now time.Time, route uint64) meteredReply
+type meteredServer func(now mono.Time, route uint64) meteredReply
 
 // A meteredReply is a server's decision, before any rounding.
 type meteredReply struct {
@@ -16,12 +17,12 @@ type meteredReply struct {
 	limit, remaining int64
 	reset            time.Duration // 0 for none
 	window           time.Duration // 0 if not stated
-	resetAt          time.Time     // in place of reset, as a Unix time is
+	resetAt          mono.Time     // in place of reset, as a Unix time is
 	retry            time.Duration // until a call would be admitted
 }
 
 // answer rounds the times up to seconds, as most servers' headers do.
-func (r meteredReply) answer(heard time.Time) Answer {
+func (r meteredReply) answer(heard mono.Time) Answer {
 	roundUp := func(d time.Duration) time.Duration { return (d + time.Second - 1).Truncate(time.Second) }
 	a := Answer{Verdict: Admitted}
 	if r.refused {
@@ -31,20 +32,22 @@ func (r meteredReply) answer(heard time.Time) Answer {
 	if !r.silent {
 		a.Readings = []dialect.Reading{{Name: "quota", Limit: r.limit, Remaining: r.remaining, Window: r.window}}
 		if r.reset > 0 {
-			a.Readings[0].Reset, a.Readings[0].Grain = heard.Add(roundUp(r.reset)), time.Second
+			a.Readings[0].Reset, a.Readings[0].Grain = heard.Add(roundUp(r.reset)).Std(), time.Second
 		}
 		if !r.resetAt.IsZero() {
-			a.Readings[0].Reset = r.resetAt.Add(time.Second - 1).Truncate(time.Second)
+			a.Readings[0].Reset = truncate(r.resetAt.Add(time.Second-1), time.Second).Std()
 		}
 	}
 	return a
 }
 
+func truncate(t mono.Time, d time.Duration) mono.Time { return t.Add(-time.Duration(t.UnixNano()) % d) }
+
 func meteredFixedWindow(n int64, window time.Duration) meteredServer {
-	var start time.Time
+	var start mono.Time
 	var used int64
-	return func(now time.Time, _ uint64) meteredReply {
-		if s := now.Truncate(window); !s.Equal(start) {
+	return func(now mono.Time, _ uint64) meteredReply {
+		if s := truncate(now, window); s != start {
 			start, used = s, 0
 		}
 		refused, left := used == n, start.Add(window).Sub(now)
@@ -54,8 +57,8 @@ func meteredFixedWindow(n int64, window time.Duration) meteredServer {
 }
 
 func meteredSlidingLog(n int64, window time.Duration) meteredServer {
-	var log []time.Time
-	return func(now time.Time, _ uint64) meteredReply {
+	var log []mono.Time
+	return func(now mono.Time, _ uint64) meteredReply {
 		for len(log) > 0 && now.Sub(log[0]) >= window {
 			log = log[1:]
 		}
@@ -69,10 +72,10 @@ func meteredSlidingLog(n int64, window time.Duration) meteredServer {
 }
 
 func meteredSlidingCounter(n int64, window time.Duration) meteredServer {
-	var start time.Time
+	var start mono.Time
 	var previous, current float64
-	return func(now time.Time, _ uint64) meteredReply {
-		if s := now.Truncate(window); !s.Equal(start) {
+	return func(now mono.Time, _ uint64) meteredReply {
+		if s := truncate(now, window); s != start {
 			previous = 0
 			if s.Sub(start) == window {
 				previous = current
@@ -94,7 +97,7 @@ func meteredSlidingCounter(n int64, window time.Duration) meteredServer {
 func meteredBucket(n int64, window time.Duration) meteredServer {
 	size, gap := float64(n), float64(window)/float64(n)
 	tokens, last := size, meteredStart()
-	return func(now time.Time, _ uint64) meteredReply {
+	return func(now mono.Time, _ uint64) meteredReply {
 		tokens, last = min(size, tokens+float64(now.Sub(last))/gap), now
 		refused := tokens < 1
 		if !refused {
@@ -109,12 +112,12 @@ func meteredBucket(n int64, window time.Duration) meteredServer {
 
 // meteredAlways gives one reply to every call.
 func meteredAlways(reply meteredReply) meteredServer {
-	return func(time.Time, uint64) meteredReply { return reply }
+	return func(mono.Time, uint64) meteredReply { return reply }
 }
 
 // stating adds the window's length to the replies of s.
 func (s meteredServer) stating(window time.Duration) meteredServer {
-	return func(now time.Time, route uint64) meteredReply {
+	return func(now mono.Time, route uint64) meteredReply {
 		reply := s(now, route)
 		reply.window = window
 		return reply
@@ -123,7 +126,7 @@ func (s meteredServer) stating(window time.Duration) meteredServer {
 
 // inUnixTime gives the resets of s as times rather than delays.
 func (s meteredServer) inUnixTime() meteredServer {
-	return func(now time.Time, route uint64) meteredReply {
+	return func(now mono.Time, route uint64) meteredReply {
 		reply := s(now, route)
 		reply.resetAt = now.Add(reply.reset)
 		return reply
@@ -132,7 +135,7 @@ func (s meteredServer) inUnixTime() meteredServer {
 
 // unenforced reports what s does, and refuses nothing.
 func (s meteredServer) unenforced() meteredServer {
-	return func(now time.Time, route uint64) meteredReply {
+	return func(now mono.Time, route uint64) meteredReply {
 		reply := s(now, route)
 		reply.refused = false
 		return reply
@@ -141,7 +144,7 @@ func (s meteredServer) unenforced() meteredServer {
 
 // then hands over to next when the run is d old.
 func (s meteredServer) then(d time.Duration, next meteredServer) meteredServer {
-	return func(now time.Time, route uint64) meteredReply {
+	return func(now mono.Time, route uint64) meteredReply {
 		if now.Sub(meteredStart()) < d {
 			return s(now, route)
 		}
@@ -151,7 +154,7 @@ func (s meteredServer) then(d time.Duration, next meteredServer) meteredServer {
 
 // only serves the routes that are not covered with no limit and no report.
 func (s meteredServer) only(covered func(route uint64) bool) meteredServer {
-	return func(now time.Time, route uint64) meteredReply {
+	return func(now mono.Time, route uint64) meteredReply {
 		if !covered(route) {
 			return meteredReply{silent: true}
 		}
@@ -162,7 +165,7 @@ func (s meteredServer) only(covered func(route uint64) bool) meteredServer {
 // cached gives stale in place of every nth reply.
 func (s meteredServer) cached(n int, stale meteredReply) meteredServer {
 	calls := 0
-	return func(now time.Time, route uint64) meteredReply {
+	return func(now mono.Time, route uint64) meteredReply {
 		calls++
 		if calls%n == 0 {
 			return stale

@@ -1,13 +1,18 @@
 package pace
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // meteredStart is off the edge of any window.
-func meteredStart() time.Time { return time.Date(2027, 3, 9, 10, 17, 23, 370e6, time.UTC) }
+func meteredStart() mono.Time {
+	return mono.UnixNano(time.Date(2027, 3, 9, 10, 17, 23, 370e6, time.UTC).UnixNano())
+}
 
 // A meteredRun drives Pacers against a server that reports its quota, with no
 // goroutine and no clock.
@@ -17,17 +22,17 @@ type meteredRun struct {
 	work   time.Duration // the mean time to serve a call
 	seed   uint64
 
-	now    time.Time
+	now    mono.Time
 	events []meteredEvent // by time
 	dice   *rand.Rand
 	seq    uint64
 	flows  []*meteredCalls
 	pacers map[int]*Pacer
-	wakes  map[int]time.Time
+	wakes  map[int]mono.Time
 }
 
 type meteredEvent struct {
-	at time.Time
+	at mono.Time
 	do func()
 }
 
@@ -50,12 +55,12 @@ type meteredCalls struct {
 
 type meteredCall struct {
 	route uint64
-	since time.Time
+	since mono.Time
 }
 
 func (r *meteredRun) play(flows ...*meteredCalls) {
 	r.now, r.dice, r.flows = meteredStart(), rand.New(rand.NewPCG(r.seed, 1)), flows
-	r.pacers, r.wakes = map[int]*Pacer{}, map[int]time.Time{}
+	r.pacers, r.wakes = map[int]*Pacer{}, map[int]mono.Time{}
 	for _, fl := range flows {
 		pacer := New(r.now)
 		r.pacers[fl.client] = &pacer
@@ -72,7 +77,7 @@ func (r *meteredRun) play(flows ...*meteredCalls) {
 
 func (r *meteredRun) after(d time.Duration, do func()) {
 	at := r.now.Add(d)
-	i, _ := slices.BinarySearchFunc(r.events, at.Add(1), func(e meteredEvent, t time.Time) int { return e.at.Compare(t) })
+	i, _ := slices.BinarySearchFunc(r.events, at.Add(1), func(e meteredEvent, t mono.Time) int { return cmp.Compare(e.at, t) })
 	r.events = slices.Insert(r.events, i, meteredEvent{at, do})
 }
 
@@ -121,7 +126,7 @@ func (r *meteredRun) advanceFirst(fl *meteredCalls) (done bool) {
 			return true
 		}
 		if due.After(latest) {
-			due = slices.MinFunc([]time.Time{w.Paced, latest}, time.Time.Compare)
+			due = slices.MinFunc([]mono.Time{w.Paced, latest}, cmp.Compare)
 		}
 	}
 	if !due.After(r.now) && !w.Full {

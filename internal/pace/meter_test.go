@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/mono"
 )
 
 type meteredAlgorithm func(n int64, window time.Duration) meteredServer
@@ -96,7 +97,7 @@ func TestReserveIsLeftForOtherCalls(t *testing.T) {
 func TestReserveIsWhole(t *testing.T) {
 	for name, algorithm := range meteredAlgorithms() {
 		server, least := algorithm(100, time.Minute), int64(100)
-		run := meteredRun{lasts: 20 * time.Minute, server: func(now time.Time, route uint64) meteredReply {
+		run := meteredRun{lasts: 20 * time.Minute, server: func(now mono.Time, route uint64) meteredReply {
 			reply := server(now, route)
 			least = min(least, reply.remaining)
 			return reply
@@ -119,7 +120,7 @@ func TestRemainderTooLargeForAFloat(t *testing.T) {
 	now := meteredStart()
 	p, c := New(now), Call{Seq: 1, Sent: now}
 	p.Sent(c, now)
-	reading := dialect.Reading{Name: "quota", Remaining: math.MaxInt64, Reset: now.Add(time.Minute), Grain: time.Second}
+	reading := dialect.Reading{Name: "quota", Remaining: math.MaxInt64, Reset: now.Add(time.Minute).Std(), Grain: time.Second}
 	p.Answered(c, now, Answer{Verdict: Admitted, Readings: []dialect.Reading{reading}}, meteredOptions(), nil)
 	assert.EqualValues(t, math.MaxInt64, p.State(now, meteredOptions()).Remaining)
 	assert.EqualValues(t, math.MaxInt64, p.Budgets(now, meteredOptions())[0].Remaining)
@@ -189,8 +190,8 @@ func TestCounterIsFoundThoughAnswersTakeHalfItsWindow(t *testing.T) {
 func TestResetIsKeptAtItsEarliestInAWindow(t *testing.T) {
 	run := meteredRun{server: meteredFixedWindow(500, time.Minute), lasts: 30 * time.Second, work: 2 * time.Second}
 	run.play(&meteredCalls{workers: 8})
-	end := meteredStart().Truncate(time.Minute).Add(time.Minute)
-	assert.WithinRange(t, run.pacers[0].meters.all[0].reset, end, end.Add(1500*time.Millisecond))
+	end := truncate(meteredStart(), time.Minute).Add(time.Minute).Std()
+	assert.WithinRange(t, run.pacers[0].meters.all[0].reset.Std(), end, end.Add(1500*time.Millisecond))
 }
 
 func TestLargeQuotaIsLearnedAfterItsAmpleStart(t *testing.T) {

@@ -3,10 +3,10 @@ package pace
 import (
 	"math"
 	"slices"
-	"time"
 
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 // meters follows all the quotas that a server reports.
@@ -29,12 +29,12 @@ func (ms *meters) clone() meters {
 		m := &clone.all[i]
 		m.expiry.log = m.expiry.log.Clone()
 		m.coverage = m.coverage.clone()
-		m.scoutSent = time.Time{}
+		m.scoutSent = 0
 	}
 	return clone
 }
 
-func (ms *meters) next(w *Wait, f *flight, now time.Time, d Demand, o *Options) {
+func (ms *meters) next(w *Wait, f *flight, now mono.Time, d Demand, o *Options) {
 	for i := range ms.all {
 		if m := &ms.all[i]; m.coverage.includes(d.Route) {
 			m.next(w, f, now, m.charge(d.Cost, d.Reserve), o.Spread)
@@ -57,7 +57,7 @@ func (ms *meters) sent(f *flight, c Call) {
 // followsReset reports whether c, just sent, is the first after a reported reset.
 func (ms *meters) followsReset(c Call) bool {
 	for i := range ms.all {
-		if ms.all[i].scoutSent.Equal(c.Sent) {
+		if ms.all[i].scoutSent == c.Sent {
 			return true
 		}
 	}
@@ -66,7 +66,7 @@ func (ms *meters) followsReset(c Call) bool {
 
 // read takes in an answer, and reports whether a meter accounts for it being a
 // refusal.
-func (ms *meters) read(f *flight, c Call, now time.Time, a *Answer) (explained bool) {
+func (ms *meters) read(f *flight, c Call, now mono.Time, a *Answer) (explained bool) {
 	if a.Verdict == Refused {
 		ms.sawSuddenZero = false
 	}
@@ -126,7 +126,7 @@ func findReading(readings []dialect.Reading, name string) *dialect.Reading {
 }
 
 // describe adds the tightest quota to s.
-func (ms *meters) describe(s *State, f *flight, now time.Time, o *Options) {
+func (ms *meters) describe(s *State, f *flight, now mono.Time, o *Options) {
 	tightest := 2.0
 	for i := range ms.all {
 		m := &ms.all[i]
@@ -152,7 +152,7 @@ func toCount(amount float64) int64 {
 // Challenge is for when a call is about to be given up rather than wait. If it
 // waits for a spent quota that may not be enforced, the next call is let through
 // to find out, and Challenge returns true: Next is then worth asking again.
-func (p *Pacer) Challenge(now time.Time, d Demand, o *Options) (accepted bool) {
+func (p *Pacer) Challenge(now mono.Time, d Demand, o *Options) (accepted bool) {
 	if !o.Headers || p.Probing() {
 		return false
 	}
@@ -190,17 +190,17 @@ type Budget struct {
 	Name, Unit string
 	Limit      int64 // 0 if not stated
 	Remaining  int64
-	Reset      time.Time
+	Reset      mono.Time
 }
 
 // Budgets returns the windows that have been read since it was last called. A
 // quota that refills continuously has no budget: members take a share of it.
-func (p *Pacer) Budgets(now time.Time, o *Options) []Budget {
+func (p *Pacer) Budgets(now mono.Time, o *Options) []Budget {
 	var budgets []Budget
 	for i := range p.meters.all {
 		m := &p.meters.all[i]
 		if o.Headers && m.hasNewBudget() && m.reset.After(now) {
-			reset := limit.Sooner(m.reset, now.Add(min(o.Belief, limit.Forever)))
+			reset := min(m.reset, now.Add(min(o.Belief, limit.Forever)))
 			budgets = append(budgets, Budget{m.name, m.unit, m.limit, toCount(m.left), reset})
 		}
 		m.unshared = false

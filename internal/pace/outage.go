@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -31,9 +31,9 @@ type outage struct {
 	failures    int
 	calls       []uint64 // the different ones that count, by ID
 
-	began     time.Time // the hold; zero if there is none yet
-	nextProbe time.Time
-	probed    time.Time     // when the latest probe went, while it is out
+	began     mono.Time // the hold; zero if there is none yet
+	nextProbe mono.Time
+	probed    mono.Time     // when the latest probe went, while it is out
 	failRTT   time.Duration // how long the latest failure took to come
 	probes    int
 }
@@ -42,7 +42,7 @@ func (o *outage) down() bool { return o != nil && !o.began.IsZero() }
 
 func (o *outage) clone() *outage {
 	if o = copyOf(o); o != nil {
-		o.calls, o.probed = slices.Clone(o.calls), time.Time{}
+		o.calls, o.probed = slices.Clone(o.calls), 0
 	}
 	return o
 }
@@ -58,7 +58,7 @@ func (o *outage) continues(f *flight, c Call) bool {
 
 // failed takes in a fault, or a refusal that sheds load, and reports whether an
 // outage holds the call.
-func (p *Pacer) failed(c Call, now time.Time, a *Answer, opts *Options, backoff func(int) time.Duration) (held bool) {
+func (p *Pacer) failed(c Call, now mono.Time, a *Answer, opts *Options, backoff func(int) time.Duration) (held bool) {
 	counts := p.routes.wasServed(c.Route)
 	p.routes.failed(c.Route, a.Fault == Unavailable)
 	if opts.OutageAfter <= 0 {
@@ -85,11 +85,11 @@ func (p *Pacer) failed(c Call, now time.Time, a *Answer, opts *Options, backoff 
 		return false
 	}
 	o.failRTT = now.Sub(c.Sent)
-	if o.probes == 0 || c.Sent.Equal(o.probed) {
+	if o.probes == 0 || c.Sent == o.probed {
 		o.probes++
-		o.probed, o.nextProbe = time.Time{}, now.Add(min(backoff(o.probes), outageProbeEvery))
+		o.probed, o.nextProbe = 0, now.Add(min(backoff(o.probes), outageProbeEvery))
 	}
-	o.nextProbe = limit.Later(o.nextProbe, now.Add(min(a.Wait, opts.MaxPause)))
+	o.nextProbe = max(o.nextProbe, now.Add(min(a.Wait, opts.MaxPause)))
 	return true
 }
 
@@ -105,7 +105,7 @@ func (p *Pacer) probeOutage(c Call) bool {
 	return true
 }
 
-func (p *Pacer) endOutage(now time.Time) {
+func (p *Pacer) endOutage(now mono.Time) {
 	if p.outage.down() {
 		p.hold.widen(now)
 	}
@@ -113,7 +113,7 @@ func (p *Pacer) endOutage(now time.Time) {
 }
 
 // served takes in a call that did not fail.
-func (p *Pacer) served(c Call, now time.Time) {
+func (p *Pacer) served(c Call, now mono.Time) {
 	if p.outage != nil && c.Seq < p.outage.first {
 		return // it was let in before the failures began
 	}
@@ -129,7 +129,7 @@ func (p *Pacer) served(c Call, now time.Time) {
 
 // limitsWith503 reports whether a bare 503 to c is taken for a refusal. It is
 // where such 503s have lately come and gone on one route, as nginx's do.
-func (p *Pacer) limitsWith503(c Call, now time.Time) bool {
+func (p *Pacer) limitsWith503(c Call, now mono.Time) bool {
 	in := p.inferred
 	if in == nil || in.eased.IsZero() || p.outage.down() || p.routes.broken(c.Route) {
 		return false

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -37,10 +38,10 @@ type overdraft struct {
 
 	emptySince supply // the first of the fresh readings in a row with nothing left
 	rest       time.Duration
-	restUntil  time.Time
+	restUntil  mono.Time
 }
 
-func (o *overdraft) mayStart(now time.Time) bool { return !o.active && !now.Before(o.restUntil) }
+func (o *overdraft) mayStart(now mono.Time) bool { return !o.active && !now.Before(o.restUntil) }
 
 func (m *meter) startOverdraft() {
 	o := &m.overdraft
@@ -62,7 +63,7 @@ func (o *overdraft) served(seq uint64) {
 // refused ends an overdraft, and puts off the next. If the quota has admitted
 // many calls beyond it, or has never had anything left, the refusal may well be
 // that of another limit.
-func (o *overdraft) refused(now time.Time, counts bool) {
+func (o *overdraft) refused(now mono.Time, counts bool) {
 	switch {
 	case o.admitted >= provenOverdraft, !counts && o.admitted > 0:
 		o.rest = 0
@@ -133,7 +134,7 @@ func (m *meter) emptyForTooLong(f *flight, r *reading, ch charge) bool {
 
 // servedWithoutCredit records that a call for which there was no credit was
 // served, with no word of the quota.
-func (m *meter) servedWithoutCredit(seq uint64, now time.Time) {
+func (m *meter) servedWithoutCredit(seq uint64, now mono.Time) {
 	if m.overdraft.mayStart(now) {
 		m.startOverdraft()
 	} else if m.overdraft.active {
@@ -157,12 +158,12 @@ func (ms *meters) isSuddenZero(m *meter, f *flight, c *Call, a *Answer, report *
 	return unexplained > m.size()/2 || unexplained > 0 && ms.sawSuddenZero
 }
 
-func (m *meter) overdraws(f *flight, now time.Time, ch charge) bool {
+func (m *meter) overdraws(f *flight, now mono.Time, ch charge) bool {
 	return ch.cost > 0 && m.level(f, now)-m.pending(f) < ch.cost
 }
 
 // nextOverdrawn is next during an overdraft.
-func (m *meter) nextOverdrawn(w *Wait, f *flight, now time.Time, ch charge) {
+func (m *meter) nextOverdrawn(w *Wait, f *flight, now mono.Time, ch charge) {
 	if m.overdraft.sent >= m.overdraft.allowed && m.overdraws(f, now, ch) && m.pendingCalls(f) > 0 {
 		w.pace(m.lastSent.Add(refusalWithin), Scout)
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 func unenforcedQuotas() map[string]meteredServer {
@@ -89,7 +91,7 @@ func TestQuotaIsBelievedAgainWhenItRefuses(t *testing.T) {
 
 func TestZerosBesideAnotherLimitDoNotSetThePace(t *testing.T) {
 	bucket := meteredBucket(20, time.Second)
-	run := meteredRun{lasts: 5 * time.Minute, server: func(now time.Time, route uint64) meteredReply {
+	run := meteredRun{lasts: 5 * time.Minute, server: func(now mono.Time, route uint64) meteredReply {
 		return meteredReply{refused: bucket(now, route).refused, limit: 100}
 	}}
 	run.play(&meteredCalls{workers: 16})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 // Options are the user's settings.
@@ -35,7 +36,7 @@ type Demand struct {
 // A Call is one attempt.
 type Call struct {
 	Seq    uint64 // rises with every call sent, since times can tie
-	Sent   time.Time
+	Sent   mono.Time
 	Cost   limit.Cost
 	Queued bool // it had to wait
 
@@ -96,24 +97,24 @@ const (
 
 // A Wait says when a call may go.
 type Wait struct {
-	Held  time.Time // the server is known to take nothing sooner
-	Paced time.Time // a sooner call would probably be refused
-	Eased time.Time // Paced, or later out of a courtesy that a call may skip
+	Held  mono.Time // the server is known to take nothing sooner
+	Paced mono.Time // a sooner call would probably be refused
+	Eased mono.Time // Paced, or later out of a courtesy that a call may skip
 	Cause Cause
 	Full  bool // it must also wait for a call in flight to be answered
 }
 
-func (w *Wait) hold(t time.Time, c Cause) {
-	w.Held = limit.Later(w.Held, t)
+func (w *Wait) hold(t mono.Time, c Cause) {
+	w.Held = max(w.Held, t)
 	w.pace(t, c)
 }
 
-func (w *Wait) pace(t time.Time, c Cause) {
-	w.Paced = limit.Later(w.Paced, t)
+func (w *Wait) pace(t mono.Time, c Cause) {
+	w.Paced = max(w.Paced, t)
 	w.ease(t, c)
 }
 
-func (w *Wait) ease(t time.Time, c Cause) {
+func (w *Wait) ease(t mono.Time, c Cause) {
 	if t.After(w.Eased) {
 		w.Eased, w.Cause = t, c
 	}

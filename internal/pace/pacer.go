@@ -6,6 +6,7 @@ import (
 
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 // A Pacer holds what is known of one quota. It may be moved, but only Clone
@@ -23,7 +24,7 @@ type Pacer struct {
 }
 
 // New returns a Pacer that knows nothing.
-func New(now time.Time) Pacer { return Pacer{flight: flight{sent: now}} }
+func New(now mono.Time) Pacer { return Pacer{flight: flight{sent: now}} }
 
 // Clone returns a Pacer that knows what p knows and shares nothing with it. It
 // has no call in flight: Adopt any whose answer it is to be told of.
@@ -45,7 +46,7 @@ func copyOf[T any](p *T) *T {
 }
 
 // Next returns when a call may go.
-func (p *Pacer) Next(now time.Time, d Demand, o *Options) Wait {
+func (p *Pacer) Next(now mono.Time, d Demand, o *Options) Wait {
 	var w Wait
 	if p.Calm(now) {
 		return w
@@ -70,25 +71,25 @@ func (p *Pacer) Next(now time.Time, d Demand, o *Options) Wait {
 		if !believed.After(now) {
 			return Wait{}
 		}
-		w.Paced, w.Eased = limit.Sooner(w.Paced, believed), limit.Sooner(w.Eased, believed)
+		w.Paced, w.Eased = min(w.Paced, believed), min(w.Eased, believed)
 	}
 	return w
 }
 
-func (p *Pacer) believedUntil(o *Options) time.Time {
+func (p *Pacer) believedUntil(o *Options) mono.Time {
 	return p.LastUsed().Add(min(o.Belief, limit.Forever))
 }
 
 // Calm reports whether the quota is known and gives no cause to hold any call.
-func (p *Pacer) Calm(now time.Time) bool {
+func (p *Pacer) Calm(now mono.Time) bool {
 	return p.hold.open(&p.flight, now) && !p.outage.down() && !p.inferred.limits() && p.meters.empty()
 }
 
 // LastUsed returns when a call was last sent or answered, or else when p was made.
-func (p *Pacer) LastUsed() time.Time { return limit.Later(p.sent, p.heard) }
+func (p *Pacer) LastUsed() mono.Time { return max(p.sent, p.heard) }
 
 // Sent records a call that was due at slot, and reports whether it is a probe.
-func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
+func (p *Pacer) Sent(c Call, slot mono.Time) (probe bool) {
 	p.meters.sent(&p.flight, c)
 	if p.hold.probing {
 		p.resume(c.Sent) // the probe would have been refused by now
@@ -112,21 +113,21 @@ func (p *Pacer) Sent(c Call, slot time.Time) (probe bool) {
 func (p *Pacer) Adopt(c Call, latest uint64) {
 	p.pending.Add(c.Cost)
 	p.traffic.run.count(c.Sent)
-	p.last, p.sent = latest, limit.Later(p.sent, c.Sent)
+	p.last, p.sent = latest, max(p.sent, c.Sent)
 }
 
 // Arrived records a new call, before it waits or is sent.
-func (p *Pacer) Arrived(now time.Time) { p.traffic.arrive(&p.flight, now) }
+func (p *Pacer) Arrived(now mono.Time) { p.traffic.arrive(&p.flight, now) }
 
 // Missed records that a call left the queue unsent, for want of time or room.
-func (p *Pacer) Missed(now time.Time) {
+func (p *Pacer) Missed(now mono.Time) {
 	p.traffic.missed, p.traffic.serving, p.traffic.backlogged = now, now, now
 }
 
 // Answered records the end of a call. For a refusal or a fault it reports
 // whether the queue holds the call; if not, the call is to back off alone.
 // backoff gives the hold for the nth refusal in a row.
-func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff func(n int) time.Duration) (held bool) {
+func (p *Pacer) Answered(c Call, now mono.Time, a Answer, o *Options, backoff func(n int) time.Duration) (held bool) {
 	p.pending.Remove(c.Cost)
 	if a.Verdict != Unknown {
 		p.timed(c, now, a.Verdict == Admitted && a.Fault == NoFault)
@@ -151,7 +152,7 @@ func (p *Pacer) Answered(c Call, now time.Time, a Answer, o *Options, backoff fu
 	return false
 }
 
-func (p *Pacer) admitted(c Call, now time.Time) {
+func (p *Pacer) admitted(c Call, now mono.Time) {
 	p.history.Admitted++
 	p.served(c, now)
 	if p.hold.streak > 0 && c.Seq > p.hold.covered {
@@ -167,7 +168,7 @@ func (p *Pacer) admitted(c Call, now time.Time) {
 }
 
 // refused takes in a refusal, which with learn may show a limit.
-func (p *Pacer) refused(c Call, now time.Time, a *Answer, learn bool, backoff func(int) time.Duration) (held bool) {
+func (p *Pacer) refused(c Call, now mono.Time, a *Answer, learn bool, backoff func(int) time.Duration) (held bool) {
 	p.history.Refused++
 	p.traffic.run.uncount()
 	in, kind := p.infer(), unexplained
@@ -204,7 +205,7 @@ func (p *Pacer) refused(c Call, now time.Time, a *Answer, learn bool, backoff fu
 }
 
 // longestGuess returns the longest hold after a refusal that names no wait.
-func (p *Pacer) longestGuess(now time.Time) time.Duration {
+func (p *Pacer) longestGuess(now mono.Time) time.Duration {
 	if p.traffic.losesCalls(now) {
 		return retestEvery / 2
 	}
@@ -212,7 +213,7 @@ func (p *Pacer) longestGuess(now time.Time) time.Duration {
 }
 
 // resume ends an episode of refusals, since the latest call was not refused.
-func (p *Pacer) resume(now time.Time) {
+func (p *Pacer) resume(now mono.Time) {
 	if p.inferred != nil {
 		p.inferred.resumed(p, now)
 	}
@@ -249,11 +250,11 @@ type State struct {
 	Cause     Cause   // of Pace
 	Unit      string  // of Remaining
 	Remaining int64   // in the tightest reported quota; -1 if there is none
-	Reset     time.Time
+	Reset     mono.Time
 }
 
 // State returns what p believes at now.
-func (p *Pacer) State(now time.Time, o *Options) State {
+func (p *Pacer) State(now mono.Time, o *Options) State {
 	s := State{Remaining: -1}
 	if pace := p.LearnedPace(); o.Refusals && pace > 0 {
 		s.Pace, s.Cause = pace, Learned

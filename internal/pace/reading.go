@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
-	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -33,9 +33,9 @@ const (
 // A reading is one report of a quota.
 type reading struct {
 	remaining   int64
-	sent, heard time.Time // its call's start and end
+	sent, heard mono.Time // its call's start and end
 	latestSeq   uint64    // of the calls sent before it arrived
-	reset       time.Time // as stated; zero if not
+	reset       mono.Time // as stated; zero if not
 	grain       time.Duration
 	window      time.Duration
 	refused     bool
@@ -43,7 +43,7 @@ type reading struct {
 
 // earliestReset returns the time before which a window cannot have reset. It
 // allows a grain for the rounding, half for the Date, and the answer's delay.
-func (r *reading) earliestReset() time.Time {
+func (r *reading) earliestReset() mono.Time {
 	if r.reset.IsZero() {
 		return r.reset
 	}
@@ -62,13 +62,13 @@ func (m *meter) spent() float64 { return float64(m.admitted - m.previous.admitte
 
 // read takes in the report from the answer to c. It reports whether the meter
 // accounts for a refusal, so that no slower pace need be inferred from it.
-func (m *meter) read(f *flight, c *Call, now time.Time, a *Answer, report *dialect.Reading) (explained bool) {
+func (m *meter) read(f *flight, c *Call, now mono.Time, a *Answer, report *dialect.Reading) (explained bool) {
 	if report.Limit != m.limit && report.Limit > 0 {
 		m.changeLimit(report.Limit)
 	}
 	ch := m.charge(c.Cost, c.Reserve)
 	empty := float64(report.Remaining) < ch.cost
-	r := reading{report.Remaining, c.Sent, now, f.last, report.Reset, report.Grain, report.Window, empty && a.Verdict == Refused}
+	r := reading{report.Remaining, c.Sent, now, f.last, mono.Of(report.Reset), report.Grain, report.Window, empty && a.Verdict == Refused}
 	if a.Verdict == Admitted && m.staysAmple(f, &r, ch) {
 		m.readAmple(c, &r, ch)
 		return false
@@ -115,7 +115,7 @@ func (m *meter) read(f *flight, c *Call, now time.Time, a *Answer, report *diale
 		m.believe(f, &r, ch, fresh)
 		m.suspect = m.suspect && empty && !r.refused
 		if scout {
-			m.scoutSent = time.Time{}
+			m.scoutSent = 0
 		}
 	}
 	if independent || contradicts {
@@ -232,7 +232,7 @@ func (m *meter) believe(f *flight, r *reading, ch charge, fresh bool) {
 		m.reset = r.reset.Add(m.resetLag)
 	case !r.reset.IsZero():
 		// Rounded down, or stale: either way it tells only that it is near.
-		m.reset = limit.Later(r.reset.Add(r.grain), now.Add(r.grain/4))
+		m.reset = max(r.reset.Add(r.grain), now.Add(r.grain/4))
 	case r.window > 0 && r.window <= maxGuess:
 		m.reset = now.Add(r.window)
 	default:
@@ -247,26 +247,26 @@ func (m *meter) believe(f *flight, r *reading, ch charge, fresh bool) {
 }
 
 // obeyRetryAfter lets the wait that a refusal names beat the reset.
-func (m *meter) obeyRetryAfter(now time.Time, a *Answer) {
+func (m *meter) obeyRetryAfter(now mono.Time, a *Answer) {
 	if a.Verdict == Refused && a.Wait > 0 {
-		m.reset, m.retryAfter, m.scoutSent = now.Add(a.Wait), true, time.Time{}
+		m.reset, m.retryAfter, m.scoutSent = now.Add(a.Wait), true, 0
 	}
 }
 
 // readAbsence takes in an answer to c that does not mention the quota.
-func (m *meter) readAbsence(c *Call, now time.Time, a *Answer) {
+func (m *meter) readAbsence(c *Call, now mono.Time, a *Answer) {
 	if a.served() {
 		m.coverage.learn(c.Route, false)
 	}
 	if m.coverage.includes(c.Route) {
 		m.chargeUnreported(c, now, a)
-	} else if c.Sent.Equal(m.scoutSent) {
-		m.scoutSent = time.Time{}
+	} else if c.Sent == m.scoutSent {
+		m.scoutSent = 0
 	}
 }
 
 // chargeUnreported is readAbsence for a call that draws on the quota.
-func (m *meter) chargeUnreported(c *Call, now time.Time, a *Answer) {
+func (m *meter) chargeUnreported(c *Call, now mono.Time, a *Answer) {
 	if a.Verdict != Refused {
 		cost := m.charge(c.Cost, 0).cost
 		m.left -= cost
@@ -279,15 +279,15 @@ func (m *meter) chargeUnreported(c *Call, now time.Time, a *Answer) {
 		}
 	}
 	if !c.Sent.Before(m.scoutSent) {
-		m.scoutSent = time.Time{}
+		m.scoutSent = 0
 	}
 	m.obeyRetryAfter(now, a)
 }
 
 // obsolete reports whether the server has stopped reporting the quota, or the
 // routes that report it are no longer called.
-func (m *meter) obsolete(now time.Time) bool {
+func (m *meter) obsolete(now mono.Time) bool {
 	overrun := m.absences > 0 && m.left < 0 && !now.Before(m.reset)
-	unused := m.coverage.partial() && now.Sub(limit.Later(m.reset, m.lastSent)) > overdraftRest
+	unused := m.coverage.partial() && now.Sub(max(m.reset, m.lastSent)) > overdraftRest
 	return m.current.sent.IsZero() || m.absences >= maxAbsences || overrun || unused
 }

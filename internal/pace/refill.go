@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -48,7 +49,7 @@ type refill struct {
 // supply is all that the quota had given by some time, spent or not.
 type supply struct {
 	total float64
-	at    time.Time
+	at    mono.Time
 }
 
 // rateSince returns the least rate that explains the growth from earlier to s.
@@ -88,7 +89,7 @@ func (m *meter) measureRefill(f *flight, r *reading, ch charge, scout bool) {
 		rf.strikes = max(0, rf.strikes-m.spent()/max(1, ch.cost)/strikeWorth)
 		rf.update(f, got, ch.cost, full)
 		m.capRate(r)
-		if !rf.bucket && m.sharing.active(f) && m.nearlyFull.Equal(r.heard) {
+		if !rf.bucket && m.sharing.active(f) && m.nearlyFull == r.heard {
 			// A counter in demand is never that full: it is a window after all.
 			*rf = refill{}
 			m.refillCheck.fail()
@@ -170,7 +171,7 @@ func (m *meter) startRefill(rate float64) {
 	rf := &m.refill
 	rf.known, rf.rate = true, rate
 	rf.baseline, rf.nextBaseline = m.previous.supply(), m.previous.supply()
-	m.scoutSent = time.Time{}
+	m.scoutSent = 0
 }
 
 // capacity estimates the whole refill, ours and others', in units a second.
@@ -248,17 +249,17 @@ func (m *meter) margin(f *flight) float64 {
 
 // nextInRefill is next for a quota whose refill can be counted on.
 func (m *meter) nextInRefill(w *Wait, f *flight, ch charge) {
-	reaches := func(level float64) time.Time {
+	reaches := func(level float64) mono.Time {
 		return m.leftAt.Add(limit.Seconds((level - m.left) / m.refill.rate))
 	}
 	if m.left < ch.total() {
-		w.hold(limit.Sooner(reaches(ch.total()), m.reset), Quota)
+		w.hold(min(reaches(ch.total()), m.reset), Quota)
 	}
 	wanted := min(ch.total()+m.margin(f), max(ch.cost, m.size())) + m.pending(f)
 	if m.left < wanted {
 		due := reaches(wanted)
 		if m.pendingCalls(f) == 0 {
-			due = limit.Sooner(due, limit.Later(m.reset, m.lastSent))
+			due = min(due, max(m.reset, m.lastSent))
 		}
 		w.pace(due, Quota)
 	}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -49,11 +50,11 @@ func (m *meter) planRefillCheck(r *reading, ch charge, whole bool) {
 }
 
 // refillCheckDue returns when to send a check, or else the meter's reset.
-func (m *meter) refillCheckDue(f *flight) time.Time {
+func (m *meter) refillCheckDue(f *flight) mono.Time {
 	if m.refillCheck.after == 0 || m.pendingCalls(f) > 0 {
 		return m.reset
 	}
-	return limit.Sooner(m.reset, m.lastSent.Add(m.refillCheck.after))
+	return min(m.reset, m.lastSent.Add(m.refillCheck.after))
 }
 
 // admitted records the admission of a scout, which may have been a check.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 )
 
 // retestDue returns when to begin a retest, if at all.
-func (in *inference) retestDue(t *traffic, now time.Time) (at time.Time, ok bool) {
+func (in *inference) retestDue(t *traffic, now mono.Time) (at mono.Time, ok bool) {
 	s := &in.search
 	switch {
 	case s.retesting() || !in.limits():
@@ -47,7 +48,7 @@ func (in *inference) retestDue(t *traffic, now time.Time) (at time.Time, ok bool
 }
 
 // retest begins one, from at least this pace.
-func (in *inference) retest(t *traffic, least float64, now time.Time) {
+func (in *inference) retest(t *traffic, least float64, now mono.Time) {
 	in.retested = now
 	in.slots.retest()
 	if s := &in.search; s.pace > 0 {

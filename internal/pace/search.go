@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -34,7 +35,7 @@ const (
 // in admissions rather than seconds, so its constants serve any rate.
 type search struct {
 	pace float64   // calls a second; 0 for none
-	next time.Time // when the next call may go
+	next mono.Time // when the next call may go
 
 	target  float64 // the pace that the climb leads to, and growth starts from
 	floor   float64 // the target before a retest, while that runs
@@ -45,7 +46,7 @@ type search struct {
 	held    bool    // there has been an episode
 
 	binding bool      // the pace, not the demand, timed the last call
-	used    time.Time // when a call last had to wait
+	used    mono.Time // when a call last had to wait
 
 	stopped stoppedRun // the run before an episode, while that lasts
 }
@@ -53,17 +54,17 @@ type search struct {
 // gap returns the seconds that c takes up at the current pace.
 func (s *search) gap(c Call) float64 { return float64(c.Cost.Of(limit.Requests)) / s.pace }
 
-func (s *search) binds(c Call, slot time.Time) bool { return slot.Sub(s.next).Seconds() <= s.gap(c) }
+func (s *search) binds(c Call, slot mono.Time) bool { return slot.Sub(s.next).Seconds() <= s.gap(c) }
 
 // stale reports whether the pace has slowed no call for so long as to be out of date.
-func (s *search) stale(c Call, slot time.Time) bool {
+func (s *search) stale(c Call, slot mono.Time) bool {
 	if s.pace == 0 || s.floor > 0 || s.used.IsZero() || c.Queued {
 		return false
 	}
 	return !s.binds(c, slot) && c.Sent.Sub(s.used) > memory
 }
 
-func (s *search) sent(c Call, slot time.Time) {
+func (s *search) sent(c Call, slot mono.Time) {
 	if s.pace == 0 {
 		return
 	}
@@ -94,7 +95,7 @@ func (s *search) admitted() {
 func (s *search) set(safe, target, cut, regain float64) {
 	safe, target = max(safe, slowest), max(target, slowest)
 	s.pace, s.target, s.cut, s.regain = min(safe, target), target, cut, regain
-	s.grown, s.floor, s.used = 0, 0, time.Time{}
+	s.grown, s.floor, s.used = 0, 0, 0
 }
 
 // trim sets the pace a little under that at which r met an isolated refusal.

@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 	simFaults         = 3
 )
 
-var simEpoch = time.Date(2027, time.March, 9, 10, 0, 0, 0, time.UTC)
+var simEpoch = mono.UnixNano(time.Date(2027, time.March, 9, 10, 0, 0, 0, time.UTC).UnixNano())
 
 // A sim is one server and its clients.
 type sim struct {
@@ -37,7 +39,7 @@ func newSim(seed uint64, work time.Duration, server simServer) *sim {
 	return &sim{server: server, work: work, dice: rand.New(rand.NewPCG(seed, 1))}
 }
 
-func (s *sim) time() time.Time { return simEpoch.Add(s.now) }
+func (s *sim) time() mono.Time { return simEpoch.Add(s.now) }
 
 func (s *sim) upTo(d time.Duration) time.Duration {
 	return time.Duration(s.dice.Float64() * float64(d))

@@ -1,8 +1,11 @@
 package pace
 
 import (
+	"cmp"
 	"slices"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -29,10 +32,10 @@ type slots struct {
 	regain     int // admissions for the next slot
 	grown      int
 	filled     bool // the last call filled the window
-	lastFilled time.Time
+	lastFilled mono.Time
 
 	refusalRTT time.Duration
-	recent     []time.Time // when the calls younger than that were sent
+	recent     []mono.Time // when the calls younger than that were sent
 	peak       int         // the most worked on at once since the last refusal
 	level      int         // the number worked on at that refusal
 	proofs     int
@@ -40,7 +43,7 @@ type slots struct {
 
 func (s *slots) full(f *flight) bool { return s.window > 0 && f.pending.Calls() >= s.window }
 
-func (s *slots) next(w *Wait, f *flight, now time.Time) {
+func (s *slots) next(w *Wait, f *flight, now mono.Time) {
 	// Calls that hang must not hold the rest for good.
 	overdue := f.sent.Add(max(retestEvery, 4*f.rtt))
 	if s.full(f) && now.Before(overdue) {
@@ -61,15 +64,15 @@ func (s *slots) sent(f *flight, c Call) {
 	s.recent = append(slices.Delete(s.recent, 0, old), c.Sent)
 }
 
-func (s *slots) sentAfter(t time.Time) int {
-	i, _ := slices.BinarySearchFunc(s.recent, t.Add(1), time.Time.Compare)
+func (s *slots) sentAfter(t mono.Time) int {
+	i, _ := slices.BinarySearchFunc(s.recent, t.Add(1), cmp.Compare)
 	return len(s.recent) - i
 }
 
 // jitter is by how much one trip may be taken to differ from another.
 func (s *slots) jitter() time.Duration { return s.refusalRTT / 8 }
 
-func (s *slots) admitted(f *flight, now time.Time) {
+func (s *slots) admitted(f *flight, now mono.Time) {
 	s.peak = max(s.peak, f.pending.Calls()+1-s.sentAfter(now.Add(-s.refusalRTT-s.jitter())))
 	if s.window > 0 && now.Sub(s.lastFilled) > max(memory, 4*f.rtt) {
 		s.window, s.proofs = 0, slotProofs-1 // out of date, but one refusal brings it back
@@ -87,7 +90,7 @@ func (s *slots) retest() { s.regain = 0 }
 
 // refused takes in a refusal, and reports whether the number in flight explains
 // it. Only a fresh one, sent after the last hold began, is evidence.
-func (s *slots) refused(f *flight, c Call, now time.Time, wait time.Duration, fresh bool) bool {
+func (s *slots) refused(f *flight, c Call, now mono.Time, wait time.Duration, fresh bool) bool {
 	s.refusalRTT = now.Sub(c.Sent)
 	busy := f.pending.Calls() - s.sentAfter(c.Sent.Add(s.jitter()))
 	slack := int(float64(busy)*s.jitter().Seconds()/max(f.rtt, time.Millisecond).Seconds() + 0.5)

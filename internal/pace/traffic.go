@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -24,9 +25,9 @@ const (
 type flight struct {
 	pending    limit.Tally // sent and not answered
 	last       uint64      // Seq of the latest call sent
-	sent       time.Time   // and when
+	sent       mono.Time   // and when
 	beforeLast uint64
-	heard      time.Time     // when the latest answer came
+	heard      mono.Time     // when the latest answer came
 	rtt        time.Duration // of calls that were served, once one has been
 	minRTT     time.Duration
 	members    int32   // clients known to share the quota; 0 if there is no telling
@@ -43,7 +44,7 @@ func (f *flight) add(c Call) {
 }
 
 // timed records that c was answered at now.
-func (f *flight) timed(c Call, now time.Time, served bool) {
+func (f *flight) timed(c Call, now mono.Time, served bool) {
 	rtt := now.Sub(c.Sent)
 	if f.heard.IsZero() || rtt < f.minRTT {
 		f.minRTT = rtt
@@ -64,11 +65,11 @@ func (f *flight) between(from, to uint64) float64 {
 
 // A run is the calls since the last hold, or since the caller was last idle.
 type run struct {
-	began time.Time
+	began mono.Time
 	calls float64 // less those refused
 }
 
-func (r *run) count(sent time.Time) {
+func (r *run) count(sent mono.Time) {
 	if r.began.IsZero() {
 		r.began = sent
 	}
@@ -86,16 +87,16 @@ type traffic struct {
 	run run
 
 	unprompted float32   // the share of calls that came with no answer since the one before
-	arrived    time.Time // when the latest came
-	serving    time.Time // when the caller last behaved as a service
-	free       time.Time // when a call last went without waiting
-	backlogged time.Time // when calls had last been waiting for a while
-	missed     time.Time // when a call last failed in the queue
+	arrived    mono.Time // when the latest came
+	serving    mono.Time // when the caller last behaved as a service
+	free       mono.Time // when a call last went without waiting
+	backlogged mono.Time // when calls had last been waiting for a while
+	missed     mono.Time // when a call last failed in the queue
 
-	period    time.Time // when the current one began
+	period    mono.Time // when the current one began
 	count     float32   // calls served in it
 	peak      float32   // calls served in the best one
-	peakEnded time.Time // when half as many were last served in one
+	peakEnded mono.Time // when half as many were last served in one
 }
 
 func (t *traffic) sent(f *flight, c Call, newRun bool) {
@@ -116,7 +117,7 @@ func (t *traffic) sent(f *flight, c Call, newRun bool) {
 	}
 }
 
-func (t *traffic) arrive(f *flight, now time.Time) {
+func (t *traffic) arrive(f *flight, now mono.Time) {
 	// At least half of the calls that come at random are unprompted.
 	const slowly, fewest = 4 * smoothing, 0.25
 	t.unprompted -= t.unprompted / slowly
@@ -129,7 +130,7 @@ func (t *traffic) arrive(f *flight, now time.Time) {
 	}
 }
 
-func (t *traffic) admitted(now time.Time) {
+func (t *traffic) admitted(now mono.Time) {
 	if now.Sub(t.period) >= memory {
 		t.period, t.count = now, 0
 	}
@@ -144,11 +145,11 @@ func (t *traffic) admitted(now time.Time) {
 }
 
 // interrupt starts a new period, since the server has stayed closed.
-func (t *traffic) interrupt() { t.period = time.Time{} }
+func (t *traffic) interrupt() { t.period = 0 }
 
 // sustained returns the best throughput over a whole period, in calls a second.
 func (t *traffic) sustained() float64 { return float64(t.peak) / memory.Seconds() }
 
-func (t *traffic) isService(now time.Time) bool { return now.Sub(t.serving) < memory }
+func (t *traffic) isService(now mono.Time) bool { return now.Sub(t.serving) < memory }
 
-func (t *traffic) losesCalls(now time.Time) bool { return now.Sub(t.missed) < memory }
+func (t *traffic) losesCalls(now mono.Time) bool { return now.Sub(t.missed) < memory }

@@ -16,15 +16,15 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/match"
+	"github.com/polite/polite/internal/mono"
 )
 
 // maxLag is the most lateness that the queue makes up for. Timers run about a
 // millisecond late, which would otherwise cap any rate near a thousand a second.
 const maxLag = 10 * time.Millisecond
 
-func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error) {
+func (h *host) enter(r *Request, permit *Permit, now mono.Time) (*Ticket, error) {
 	isNew := r.id == 0
 	if r.seq == 0 {
 		h.seq++
@@ -79,7 +79,7 @@ func (h *host) enter(r *Request, permit *Permit, now time.Time) (*Ticket, error)
 }
 
 // free reports whether r can go at once, and since when.
-func (h *host) free(r *Request, p *path, now time.Time) (due time.Time, ok bool) {
+func (h *host) free(r *Request, p *path, now mono.Time) (due mono.Time, ok bool) {
 	for _, q := range p {
 		if q == nil {
 			continue
@@ -88,7 +88,7 @@ func (h *host) free(r *Request, p *path, now time.Time) (due time.Time, ok bool)
 		if q.queue != nil || hold.blocks(now) {
 			return due, false
 		}
-		due = limit.Later(due, hold.until)
+		due = max(due, hold.until)
 	}
 	return due, (r.Cost == nil || h.affords(r, p)) && h.leased(r, p, now)
 }
@@ -136,17 +136,17 @@ func (h *host) withdraw(t *Ticket, l level) {
 }
 
 // advance steps the marked queues until none can move.
-func (h *host) advance(now time.Time) {
+func (h *host) advance(now mono.Time) {
 	for q := h.marked.take(); q != nil; q = h.marked.take() {
 		h.step(q, now)
 	}
 }
 
 // step does the one thing that the head of q's queue is ready for.
-func (h *host) step(q *quota, now time.Time) {
+func (h *host) step(q *quota, now mono.Time) {
 	queue := q.queue
 	if queue.Len() == 0 {
-		h.setTimer(q, time.Time{}, now)
+		h.setTimer(q, 0, now)
 		h.buckets.unwatchScout(q)
 		q.queue = nil
 		return
@@ -173,8 +173,8 @@ func (h *host) step(q *quota, now time.Time) {
 		return
 	}
 
-	h.setTimer(q, time.Time{}, now)
-	queue.stall.since = time.Time{}
+	h.setTimer(q, 0, now)
+	queue.stall.since = 0
 	t.reason = cmp.Or(t.reason, queue.reason)
 	switch above := t.path.above(queue.level); {
 	case above != nil && queue.promoted == nil:
@@ -185,13 +185,13 @@ func (h *host) step(q *quota, now time.Time) {
 	}
 }
 
-func (h *host) holdOnHead(q *quota, now time.Time) hold {
+func (h *host) holdOnHead(q *quota, now mono.Time) hold {
 	t := q.queue.head()
 	return h.holdOn(q, &t.request, &t.path, q.queue.pressed > 0 || t.request.NoWait, now)
 }
 
 // block leaves q's queue waiting for the end of hold.
-func (h *host) block(q *quota, hold hold, now time.Time) {
+func (h *host) block(q *quota, hold hold, now mono.Time) {
 	h.demote(q.queue)
 	q.queue.head().reason, q.queue.reason = hold.reason, hold.reason
 	if q.provisional() {
@@ -217,8 +217,8 @@ func (h *host) demote(q *queue) {
 }
 
 // release lets t, which heads every queue of its path, go.
-func (h *host) release(t *Ticket, now time.Time) {
-	var due time.Time
+func (h *host) release(t *Ticket, now mono.Time) {
+	var due mono.Time
 	for _, q := range t.path {
 		if q == nil {
 			continue
@@ -228,7 +228,7 @@ func (h *host) release(t *Ticket, now time.Time) {
 			h.marked.add(q) // it was ready when it promoted t, and will now take it back
 			return
 		}
-		due = limit.Later(due, hold.until)
+		due = max(due, hold.until)
 	}
 	if !h.leased(&t.request, &t.path, now) {
 		h.marked.addPath(&t.path)
@@ -241,13 +241,13 @@ func (h *host) release(t *Ticket, now time.Time) {
 }
 
 // setTimer has q's queue moved on at due, or stops its timer if that is not ahead.
-func (h *host) setTimer(q *quota, due, now time.Time) {
+func (h *host) setTimer(q *quota, due, now mono.Time) {
 	queue := q.queue
 	if !due.After(now) {
-		due = time.Time{}
+		due = 0
 	}
 	switch {
-	case due.Equal(queue.due):
+	case due == queue.due:
 	case due.IsZero():
 		queue.timer.Stop()
 	case queue.timer == nil:
@@ -261,9 +261,9 @@ func (h *host) setTimer(q *quota, due, now time.Time) {
 func (h *host) onTimer(q *quota, queue *queue) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	now := time.Now()
+	now := mono.Now()
 	if queue.due.After(now) {
-		queue.due = time.Time{} // the timer has fired, so it must be set again
+		queue.due = 0 // the timer has fired, so it must be set again
 	}
 	h.marked.add(q)
 	h.advance(now)
@@ -272,12 +272,12 @@ func (h *host) onTimer(q *quota, queue *queue) {
 // takeSlot returns the time from which to count the gap after a call that could
 // have gone at due. It is earlier than now only while the queue is making up
 // for a late timer: time in which no call was waiting is not made up.
-func (h *host) takeSlot(due, now time.Time) time.Time {
+func (h *host) takeSlot(due, now mono.Time) mono.Time {
 	if h.lag == 0 || now.Sub(h.laggedAt) > maxLag {
 		h.lag = 0
 		return now
 	}
-	slot := limit.Later(due, now.Add(-h.lag))
+	slot := max(due, now.Add(-h.lag))
 	h.lag, h.laggedAt = now.Sub(slot), now
 	return slot
 }

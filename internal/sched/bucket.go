@@ -4,10 +4,10 @@ package sched
 
 import (
 	"container/list"
-	"time"
 
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/match"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/scope"
 )
 
@@ -37,7 +37,7 @@ func (q *quota) provisional() bool {
 
 // findBucket puts in p the quota of the bucket or counter that r is known to draw
 // on. For a new route it is a provisional one, which lets a scout ask first.
-func (h *host) findBucket(r *Request, p *path, now time.Time) {
+func (h *host) findBucket(r *Request, p *path, now mono.Time) {
 	name := unknownBucket
 	if h.buckets.changes > 0 {
 		name = h.buckets.routes.Find(r.Method, r.Path)
@@ -79,7 +79,7 @@ func (h *host) learnRoute(r *Request, name string) {
 }
 
 // repath moves t if it has turned out to belong to another bucket or scope.
-func (h *host) repath(t *Ticket, now time.Time) (moved bool) {
+func (h *host) repath(t *Ticket, now mono.Time) (moved bool) {
 	if t.changes == h.buckets.changes && !t.path.mayRegroup() {
 		return false
 	}
@@ -114,7 +114,7 @@ func (b *namedBuckets) unwatchScout(q *quota) {
 
 // wakeScouting moves on the calls that wait to learn their bucket, which the
 // answer to another route's scout may have told.
-func (h *host) wakeScouting(now time.Time) {
+func (h *host) wakeScouting(now mono.Time) {
 	scouting := h.buckets.scouting
 	if scouting == nil {
 		return

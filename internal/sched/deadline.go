@@ -4,9 +4,9 @@ package sched
 
 import (
 	"slices"
-	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 // affords reports whether every quota of p could ever hold r's cost.
@@ -18,14 +18,14 @@ func (h *host) affords(r *Request, p *path) bool {
 
 // earliest returns a time before which r is sure not to go, behind the calls in
 // ahead, and whether the server is holding it for longer than calls sit out.
-func (h *host) earliest(r *Request, p *path, ahead *limit.Tally, now time.Time) (at time.Time, tooLong bool) {
+func (h *host) earliest(r *Request, p *path, ahead *limit.Tally, now mono.Time) (at mono.Time, tooLong bool) {
 	start := now // of the calls ahead, which a pause holds as well
 	for _, q := range p {
 		if q != nil && ahead != nil {
-			start = limit.Later(start, q.pacer.PausedUntil(&h.limits.Learning))
+			start = max(start, q.pacer.PausedUntil(&h.limits.Learning))
 		}
 	}
-	at = limit.Later(now, h.leaseDue(r, p, now))
+	at = max(now, h.leaseDue(r, p, now))
 	d := h.limits.demandOf(r)
 	for _, q := range p {
 		if q == nil {
@@ -33,22 +33,22 @@ func (h *host) earliest(r *Request, p *path, ahead *limit.Tally, now time.Time) 
 		}
 		held := q.heldUntil(d, h.limits, now)
 		tooLong = tooLong || h.pastMaxPause(q, held, now)
-		at = limit.Later(at, held)
+		at = max(at, held)
 		// On lease, the store has the last word on the very next call.
 		if ahead != nil || !h.onLease() {
-			at = limit.Later(at, q.rates.DueLeaving(d.Reserve, start, ahead, d.Cost))
+			at = max(at, q.rates.DueLeaving(d.Reserve, start, ahead, d.Cost))
 		}
 	}
 	return at, tooLong
 }
 
-func (h *host) pastMaxPause(q *quota, held, now time.Time) bool {
+func (h *host) pastMaxPause(q *quota, held, now mono.Time) bool {
 	most := h.limits.MaxPause
 	return held.After(now) && (held.Sub(now)-mostJitter(most) > most || q.pacer.Refusing() >= most)
 }
 
 // denial returns why t would wait in vain behind the calls in ahead, or nil.
-func (h *host) denial(t *Ticket, ahead *limit.Tally, now time.Time) *Denial {
+func (h *host) denial(t *Ticket, ahead *limit.Tally, now mono.Time) *Denial {
 	if !h.affords(&t.request, &t.path) {
 		return &Denial{Reason: Cost}
 	}
@@ -66,7 +66,7 @@ func (h *host) denial(t *Ticket, ahead *limit.Tally, now time.Time) *Denial {
 
 // challenge has a spent quota put to the test if t is about to be lost to it,
 // since some are not enforced. It reports whether t's prospects have changed.
-func (h *host) challenge(t *Ticket, now time.Time) (changed bool) {
+func (h *host) challenge(t *Ticket, now mono.Time) (changed bool) {
 	if t.request.NoWait {
 		return false
 	}
@@ -88,14 +88,14 @@ func (h *host) challenge(t *Ticket, now time.Time) (changed bool) {
 // rejectExpired turns away the calls that the hold on q dooms, and reports
 // whether anything changed. It looks only at the one that can wait least and at
 // the head, until each is safe; any other has its own alarm, or comes to the head.
-func (h *host) rejectExpired(q *quota, now time.Time) (rejected bool) {
+func (h *host) rejectExpired(q *quota, now mono.Time) (rejected bool) {
 	for h.rejectIfDenied(q.deadlines.soonest(), now) {
 		rejected = true
 	}
 	return rejected || h.rejectIfDenied(q.queue.head(), now)
 }
 
-func (h *host) rejectIfDenied(t *Ticket, now time.Time) bool {
+func (h *host) rejectIfDenied(t *Ticket, now mono.Time) bool {
 	if t == nil || t.stale() {
 		return false
 	}
@@ -119,7 +119,7 @@ func (h *host) reject(t *Ticket, err error) {
 
 // giveUp ends t's wait, with the best guess at when it could go were it to
 // start again.
-func (h *host) giveUp(t *Ticket, reason Reason, now time.Time) {
+func (h *host) giveUp(t *Ticket, reason Reason, now mono.Time) {
 	t.path.noteMissed(reason, now)
 	denial := &Denial{Reason: reason}
 	h.reject(t, denial)
@@ -127,7 +127,7 @@ func (h *host) giveUp(t *Ticket, reason Reason, now time.Time) {
 	denial.RetryAt, _ = h.earliest(r, p, p.leaf().queue.ahead(r), now)
 	for _, q := range p {
 		if q != nil {
-			denial.RetryAt = limit.Later(denial.RetryAt, h.holdOn(q, r, p, true, now).until)
+			denial.RetryAt = max(denial.RetryAt, h.holdOn(q, r, p, true, now).until)
 		}
 	}
 }

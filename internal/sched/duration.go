@@ -1,6 +1,10 @@
 package sched
 
-import "time"
+import (
+	"time"
+
+	"github.com/polite/polite/internal/mono"
+)
 
 // routeSlots is how many routes of a host are timed apart. A route that shares
 // its slot with a busier one goes by the host's times.
@@ -48,7 +52,7 @@ func (d *durations) add(r *Request, took time.Duration) {
 // latest returns the last moment at which r can be sent and be expected to
 // finish, or zero if it has no deadline. Any later it would spend quota for
 // nothing, and leave the fate of a write unknown.
-func (d *durations) latest(r *Request, now time.Time) time.Time {
+func (d *durations) latest(r *Request, now mono.Time) mono.Time {
 	if r.Deadline.IsZero() {
 		return r.Deadline
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/fleet"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 )
 
@@ -38,7 +39,7 @@ type host struct {
 	marked    markedQueues
 
 	lag      time.Duration // how far behind schedule a late timer left the queue
-	laggedAt time.Time
+	laggedAt mono.Time
 }
 
 func newHost(key string, table *Scheduler, s *Settings) *host {
@@ -50,14 +51,14 @@ func newHost(key string, table *Scheduler, s *Settings) *host {
 }
 
 // pathOf returns the quotas that r draws on, making those that are new.
-func (h *host) pathOf(r *Request, now time.Time) (p path) {
+func (h *host) pathOf(r *Request, now mono.Time) (p path) {
 	h.addConfigured(r, &p, now)
 	h.addLearned(r, &p, now)
 	return p
 }
 
 // addConfigured puts in p the quotas that the settings give r.
-func (h *host) addConfigured(r *Request, p *path, now time.Time) {
+func (h *host) addConfigured(r *Request, p *path, now mono.Time) {
 	p[partitionLevel] = h.main
 	if r.Partition != "" || h.main == nil || h.main.expired(h.limits, now) {
 		p[partitionLevel] = h.quota(quotaKey{level: partitionLevel, partition: r.Partition}, now)
@@ -71,7 +72,7 @@ func (h *host) addConfigured(r *Request, p *path, now time.Time) {
 }
 
 // addLearned adds to them those that the server's answers have shown.
-func (h *host) addLearned(r *Request, p *path, now time.Time) {
+func (h *host) addLearned(r *Request, p *path, now mono.Time) {
 	inferring := h.limits.InferScope && p.mayRegroup()
 	if inferring {
 		p[scopeLevel] = h.groupOf(r, p[partitionLevel], r.testing, now)
@@ -95,7 +96,7 @@ func (h *host) existing(k quotaKey) *quota {
 func (k *quotaKey) isMain() bool { return k.level == partitionLevel && k.partition == "" }
 
 // quota returns the quota for k, making it if it is new.
-func (h *host) quota(k quotaKey, now time.Time) *quota {
+func (h *host) quota(k quotaKey, now mono.Time) *quota {
 	q := h.existing(k)
 	if q != nil && !q.expired(h.limits, now) {
 		return q
@@ -118,7 +119,7 @@ func (h *host) quota(k quotaKey, now time.Time) *quota {
 }
 
 // applyRates gives q its configured rates or, without the store, its share.
-func (h *host) applyRates(q *quota, now time.Time) {
+func (h *host) applyRates(q *quota, now mono.Time) {
 	rules := h.limits.rulesFor(q.key)
 	if h.fleet != nil {
 		rules = h.shareOf(q, rules)
@@ -174,7 +175,7 @@ func (h *host) unpin(p *path) {
 
 // adopt brings the host up to s, which may be nil or old. Waiting calls stay
 // where they are, but none goes until it has checked that it belongs there.
-func (h *host) adopt(s *Settings, now time.Time) {
+func (h *host) adopt(s *Settings, now mono.Time) {
 	if s == nil || s.Version <= h.settings.Version {
 		return
 	}

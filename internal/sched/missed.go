@@ -4,12 +4,13 @@ package sched
 
 import (
 	"slices"
-	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // noteArrival tells the quotas of p of a new call, since how calls come shows
 // whether they would pile up under too slow a pace.
-func (p *path) noteArrival(now time.Time) {
+func (p *path) noteArrival(now mono.Time) {
 	for _, q := range p {
 		if q != nil {
 			q.pacer.Arrived(now)
@@ -19,7 +20,7 @@ func (p *path) noteArrival(now time.Time) {
 
 // noteMissed tells the quotas of p of a call that is turned away for want of time
 // or room, since a pace that they have only guessed may be to blame.
-func (p *path) noteMissed(reason Reason, now time.Time) {
+func (p *path) noteMissed(reason Reason, now mono.Time) {
 	if reason != Deadline && reason != QueueFull {
 		return
 	}

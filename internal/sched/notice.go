@@ -5,6 +5,8 @@ package sched
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -33,7 +35,7 @@ type Notice struct {
 	Kind   NoticeKind
 	Quota  QuotaID
 	Reason Reason
-	Until  time.Time // the end of a hold; zero if it is not known
+	Until  mono.Time // the end of a hold; zero if it is not known
 	Pace   float64
 	Err    error
 }
@@ -67,14 +69,14 @@ func (s *Scheduler) TakeNotices(host string) []Notice {
 
 // A stall is a time in which a queue does not move.
 type stall struct {
-	since  time.Time // zero while it moves
+	since  mono.Time // zero while it moves
 	reason Reason    // as last announced
-	until  time.Time // likewise
+	until  mono.Time // likewise
 }
 
 // watchStall announces the hold on q if it is a long one, and returns when the
 // queue is next to be looked at.
-func (h *host) watchStall(q *quota, hold hold, now time.Time) (wakeAt time.Time) {
+func (h *host) watchStall(q *quota, hold hold, now mono.Time) (wakeAt mono.Time) {
 	s := &q.queue.stall
 	if s.since.IsZero() {
 		s.since = now
@@ -86,7 +88,7 @@ func (h *host) watchStall(q *quota, hold hold, now time.Time) (wakeAt time.Time)
 	case timed:
 		n.Until, s.until = hold.until, hold.until
 	case s.reason == hold.reason:
-		return time.Time{} // as often as a slot is freed would be too often
+		return 0 // as often as a slot is freed would be too often
 	case now.Sub(s.since) < longWait:
 		return s.since.Add(longWait)
 	}

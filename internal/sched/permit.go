@@ -7,6 +7,7 @@ import (
 	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 )
 
@@ -26,7 +27,7 @@ type Permit struct {
 }
 
 // grant charges r to its pinned path and fills in its permit.
-func (h *host) grant(r *Request, p *path, due, now time.Time, queued bool, permit *Permit) {
+func (h *host) grant(r *Request, p *path, due, now mono.Time, queued bool, permit *Permit) {
 	h.seq++
 	*permit = Permit{
 		call: pace.Call{Seq: h.seq, Sent: now, Cost: r.Cost, Queued: queued, Waiting: p.home().waiting, Route: r.shape, ID: r.id, Reserve: h.limits.demandOf(r).Reserve},
@@ -58,10 +59,7 @@ func (h *host) grant(r *Request, p *path, due, now time.Time, queued bool, permi
 }
 
 // Sent returns when the permit was given.
-func (p *Permit) Sent() time.Time { return p.call.Sent }
-
-// Now is time.Now at half the cost, since it reads the monotonic clock alone.
-func (p *Permit) Now() time.Time { return p.call.Sent.Add(time.Since(p.call.Sent)) }
+func (p *Permit) Sent() mono.Time { return p.call.Sent }
 
 // Clock returns what is known of the host's clock. It needs no lock.
 func (p *Permit) Clock() *dialect.Clock { return &p.host.clock }
@@ -74,7 +72,7 @@ func (p *Permit) Release() {
 	p.host.mu.Lock()
 	defer p.host.mu.Unlock()
 	p.endFlight()
-	p.host.advance(time.Now())
+	p.host.advance(mono.Now())
 }
 
 func (p *Permit) endFlight() {
@@ -91,7 +89,7 @@ func (p *Permit) endFlight() {
 func (p *Permit) Cancel() {
 	p.host.mu.Lock()
 	defer p.host.mu.Unlock()
-	now := time.Now()
+	now := mono.Now()
 	p.refund(now)
 	p.abandon(now)
 	p.host.advance(now)
@@ -104,12 +102,12 @@ func (p *Permit) Abandon() {
 	}
 	p.host.mu.Lock()
 	defer p.host.mu.Unlock()
-	now := time.Now()
+	now := mono.Now()
 	p.abandon(now)
 	p.host.advance(now)
 }
 
-func (p *Permit) abandon(now time.Time) {
+func (p *Permit) abandon(now mono.Time) {
 	p.open = false
 	for _, pacer := range p.pacers {
 		if pacer != nil {
@@ -121,7 +119,7 @@ func (p *Permit) abandon(now time.Time) {
 
 // refund gives back what a refused or unsent attempt would have spent on the
 // work itself. It still counts as a request.
-func (p *Permit) refund(now time.Time) {
+func (p *Permit) refund(now mono.Time) {
 	if p.settings != p.host.settings {
 		return // today's rates may never have been charged for it
 	}
@@ -158,7 +156,7 @@ type Charge struct {
 	// The latest amount that settling added.
 	addedUnit string
 	added     int64
-	addedAt   time.Time
+	addedAt   mono.Time
 }
 
 // Charge returns what p was charged.
@@ -179,7 +177,7 @@ func (c *Charge) Settle(unit string, n int64) {
 		p.host = old.table.host(old.key, settings)
 		p.host.mu.Lock()
 	}
-	h, now := p.host, time.Now()
+	h, now := p.host, mono.Now()
 	defer h.mu.Unlock()
 	h.adopt(h.table.settings.Load(), now)
 
@@ -202,7 +200,7 @@ func (c *Charge) Settle(unit string, n int64) {
 	h.advance(now)
 }
 
-func (p *Permit) renewPath(now time.Time) {
+func (p *Permit) renewPath(now mono.Time) {
 	for l, q := range p.path {
 		if q != nil && !q.provisional() {
 			p.path[l] = p.host.quota(q.key, now)
@@ -211,7 +209,7 @@ func (p *Permit) renewPath(now time.Time) {
 }
 
 // correct changes by extra what the rates were charged at the time given.
-func (p *Permit) correct(charged, now time.Time, unit string, extra int64) {
+func (p *Permit) correct(charged, now mono.Time, unit string, extra int64) {
 	for _, q := range p.path {
 		if q != nil {
 			q.rates.Settle(charged, now, unit, extra)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 // A queue is the calls waiting on one quota, as a heap with the next on top.
@@ -19,7 +20,7 @@ type queue struct {
 	promoted *Ticket // the head, once it also stands in the queue above
 	reason   Reason  // what last held the head
 	timer    *time.Timer
-	due      time.Time // when timer fires; zero if it is stopped
+	due      mono.Time // when timer fires; zero if it is stopped
 
 	// These spare a walk along the queue.
 	backlog limit.Tally

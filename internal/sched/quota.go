@@ -4,10 +4,10 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
-	"time"
 
 	"github.com/polite/polite/internal/fleet"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 )
 
@@ -135,22 +135,22 @@ func (l *Limits) demandOf(r *Request) pace.Demand {
 
 // A hold is what keeps a call from going.
 type hold struct {
-	until  time.Time
+	until  mono.Time
 	reason Reason
 	open   bool // it ends when a call in flight or the store answers, not at a time
 }
 
-func (h *hold) extend(until time.Time, reason Reason) {
+func (h *hold) extend(until mono.Time, reason Reason) {
 	if until.After(h.until) {
 		h.until, h.reason = until, reason
 	}
 }
 
-func (h *hold) blocks(now time.Time) bool { return h.open || h.until.After(now) }
+func (h *hold) blocks(now mono.Time) bool { return h.open || h.until.After(now) }
 
 // holdOn returns what keeps r, whose path is p, from going first on q. If it is
 // pressed for time, the waits that are optional are left out.
-func (h *host) holdOn(q *quota, r *Request, p *path, pressed bool, now time.Time) hold {
+func (h *host) holdOn(q *quota, r *Request, p *path, pressed bool, now mono.Time) hold {
 	var hold hold
 	d := h.limits.demandOf(r)
 	if !h.onLease() {
@@ -175,7 +175,7 @@ func (h *host) holdOn(q *quota, r *Request, p *path, pressed bool, now time.Time
 }
 
 // heldUntil returns the time before which the server is known not to meet d.
-func (q *quota) heldUntil(d pace.Demand, l *Limits, now time.Time) time.Time {
+func (q *quota) heldUntil(d pace.Demand, l *Limits, now mono.Time) mono.Time {
 	return q.pacer.Next(now, d, &l.Learning).Held
 }
 

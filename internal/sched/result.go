@@ -8,6 +8,7 @@ import (
 
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 )
 
@@ -31,7 +32,7 @@ func (o Outcome) unworked() bool { return o == Refused || o == Incurable }
 // A Result is what an attempt tells its quotas.
 type Result struct {
 	Outcome Outcome
-	At      time.Time
+	At      mono.Time
 	Fault   pace.Fault
 	Shed    bool // the refusal is load shedding, which teaches no pace
 
@@ -52,8 +53,8 @@ type Advice struct {
 	Held     bool      // the queue is held, which is all the backoff that the call needs
 	Refusal  bool      // its fault was taken for a refusal, as a bare 503 can be
 	Probe    bool      // the attempt was the first after a hold
-	ResumeAt time.Time // as far as is known, when the queue will move again
-	Latest   time.Time // for sending the call again; zero if it has no deadline
+	ResumeAt mono.Time // as far as is known, when the queue will move again
+	Latest   mono.Time // for sending the call again; zero if it has no deadline
 	TooLong  bool      // the server holds the queue for longer than MaxPause
 }
 
@@ -65,7 +66,7 @@ func (p *Permit) Done(r *Request, res *Result, readings []dialect.Reading) Advic
 	advice, told := p.done(r, res, readings)
 	var x *exchange
 	if h.fleet != nil {
-		x = h.holdReport(&told, time.Now())
+		x = h.holdReport(&told, mono.Now())
 	}
 	h.mu.Unlock()
 	if x != nil {
@@ -104,7 +105,7 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 
 	now := res.At
 	if res.Outcome.unworked() || h.waiting > 0 {
-		now = time.Now() // the body may have been read meanwhile
+		now = mono.Now() // the body may have been read meanwhile
 	}
 	if res.Outcome.unworked() {
 		p.refund(now)

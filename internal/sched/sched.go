@@ -16,6 +16,7 @@ import (
 
 	"github.com/polite/polite/internal/fleet"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/scope"
 )
@@ -57,7 +58,7 @@ type Request struct {
 	Method, Path string
 	Kind         scope.Kind // if the limits have InferScope
 	Context      context.Context
-	Deadline     time.Time // zero if it has none
+	Deadline     mono.Time // zero if it has none
 	Cost         limit.Cost
 	Priority     int
 	NoWait       bool
@@ -103,7 +104,7 @@ var ErrStale = errors.New("polite: settings changed")
 // A Denial is the error for a call that would wait in vain.
 type Denial struct {
 	Reason  Reason
-	RetryAt time.Time // the earliest that it could have gone, if a wait was the cause
+	RetryAt mono.Time // the earliest that it could have gone, if a wait was the cause
 	Err     error     // the store's, if that was
 }
 
@@ -157,13 +158,13 @@ func reasonOf(c pace.Cause) Reason {
 func (s *Scheduler) Enter(r *Request, p *Permit) (*Ticket, error) {
 	h := s.host(r.Host, r.Settings)
 	h.mu.Lock()
-	now := time.Now()
+	now := mono.Now()
 	if s.untidy(now) {
 		// Before the permit rather than after, or calls would bunch up behind it.
 		h.mu.Unlock()
 		s.tidy()
 		h.mu.Lock()
-		now = time.Now()
+		now = mono.Now()
 	}
 	defer h.mu.Unlock()
 	h.adopt(r.Settings, now)
@@ -180,7 +181,7 @@ func (s *Scheduler) Update(settings *Settings) {
 	s.settings.Store(settings)
 	for h := range s.all() {
 		h.mu.Lock()
-		h.adopt(settings, time.Now())
+		h.adopt(settings, mono.Now())
 		h.mu.Unlock()
 	}
 }

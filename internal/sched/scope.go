@@ -12,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/scope"
 )
@@ -87,16 +87,16 @@ type scopes struct {
 	groups      scope.Groups
 	groupsApart bool // if not, there is one group at most, and it has the partition's pacer
 	holds       scope.Holds
-	faulted     time.Time // when a group last took in a fault
+	faulted     mono.Time // when a group last took in a fault
 
 	counters      scope.Counters
 	countersApart bool      // if not, there is one counter, and it has no quota of its own
-	lastStranger  time.Time // when one was last set apart
+	lastStranger  mono.Time // when one was last set apart
 	unsorted      bool      // calls may be waiting that have become strangers
 
-	heldUntil time.Time // the end of the longest hold on any inferred quota
-	wideUntil time.Time // the end of a pause that is known to cover every call
-	checked   time.Time // for lapses
+	heldUntil mono.Time // the end of the longest hold on any inferred quota
+	wideUntil mono.Time // the end of a pause that is known to cover every call
+	checked   mono.Time // for lapses
 	shared    sharedHolds
 }
 
@@ -146,7 +146,7 @@ func inferredKey(base *quota, l level, k scopeKey) quotaKey {
 }
 
 // handDown gives the pacer of one quota to another, and the first a new one.
-func (h *host) handDown(from, to *quota, now time.Time) {
+func (h *host) handDown(from, to *quota, now mono.Time) {
 	to.pacer, from.pacer = from.pacer, new(pace.New(now))
 	to.paced, from.paced = from.paced, false
 	if s := from.scopes; s != nil && s.wideUntil.After(now) {
@@ -158,7 +158,7 @@ func (h *host) handDown(from, to *quota, now time.Time) {
 }
 
 // keepWhileHeld keeps what has been inferred of q for as long as q is held.
-func (h *host) keepWhileHeld(q *quota, now time.Time) {
+func (h *host) keepWhileHeld(q *quota, now mono.Time) {
 	held := q.heldUntil(pace.Demand{}, h.limits, now)
 	if !held.After(now) {
 		return
@@ -168,13 +168,13 @@ func (h *host) keepWhileHeld(q *quota, now time.Time) {
 		{level: routeLevel, partition: q.key.partition, route: q.key.route},
 	} {
 		if base := h.existing(k); base != nil && base.scopes != nil {
-			base.scopes.heldUntil = limit.Later(base.scopes.heldUntil, held)
+			base.scopes.heldUntil = max(base.scopes.heldUntil, held)
 		}
 	}
 }
 
 // pauseAll holds every call of q, whatever is inferred meanwhile.
-func (h *host) pauseAll(q *quota, until, now time.Time) {
+func (h *host) pauseAll(q *quota, until, now mono.Time) {
 	q.pacer.Pause(until, now)
 	h.noteWidePause(q)
 }
@@ -187,7 +187,7 @@ func (h *host) noteWidePause(q *quota) {
 
 // settlePath works out the learned quotas of p afresh. That may hand pacers on,
 // and so may the calls that it sets moving, so it goes on until nothing moves.
-func (h *host) settlePath(r *Request, p *path, now time.Time) {
+func (h *host) settlePath(r *Request, p *path, now mono.Time) {
 	for moving := true; moving; {
 		h.advance(now)
 		p[bucketLevel], p[scopeLevel] = nil, nil
@@ -197,7 +197,7 @@ func (h *host) settlePath(r *Request, p *path, now time.Time) {
 }
 
 // applyHolds sets r apart if it is under a wait that no quota of p enforces.
-func (h *host) applyHolds(r *Request, p *path, now time.Time) {
+func (h *host) applyHolds(r *Request, p *path, now mono.Time) {
 	// The calls stay together after the wait, so that one probes for all.
 	const probeWithin = 5 * time.Second
 	s := p[partitionLevel].scopes
@@ -229,7 +229,7 @@ func (h *host) applyHolds(r *Request, p *path, now time.Time) {
 
 // sortWaiting moves the calls that wait for q to where they now belong. Any
 // that it leaves are moved as they come to the head.
-func (h *host) sortWaiting(q *quota, now time.Time) {
+func (h *host) sortWaiting(q *quota, now mono.Time) {
 	tickets := q.appendWaiting(nil, freeMoves+int(min(h.seq-h.sortedAt, uint64(h.waiting))))
 	if len(tickets) > freeMoves {
 		h.sortedAt = h.seq
@@ -259,7 +259,7 @@ func (q *quota) appendWaiting(tickets []*Ticket, most int) []*Ticket {
 }
 
 // tendScopes does what is due to the scopes of p, a base path, as r arrives.
-func (h *host) tendScopes(r *Request, p *path, now time.Time) {
+func (h *host) tendScopes(r *Request, p *path, now mono.Time) {
 	if len(h.others) > max(maxCounters, h.trimAt) {
 		h.trimCounters(now)
 	}
@@ -268,7 +268,7 @@ func (h *host) tendScopes(r *Request, p *path, now time.Time) {
 	h.chooseTest(r, p[partitionLevel], now)
 }
 
-func (h *host) lapse(base *quota, now time.Time) {
+func (h *host) lapse(base *quota, now mono.Time) {
 	if base == nil || base.scopes == nil || now.Sub(base.scopes.checked) < lapseCheck {
 		return
 	}

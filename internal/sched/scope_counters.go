@@ -3,10 +3,11 @@ package sched
 // This file is the quotas of the calls that a server counts together.
 
 import (
+	"cmp"
 	"slices"
-	"time"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/scope"
 )
@@ -23,7 +24,7 @@ func counterKey(p *path, bucket string, c scope.Counter) quotaKey {
 
 // counterOf returns the quota of r at the bucket level, or nil if it has none.
 // bucket is what the server calls it, if anything.
-func (h *host) counterOf(r *Request, p *path, bucket string, now time.Time) *quota {
+func (h *host) counterOf(r *Request, p *path, bucket string, now mono.Time) *quota {
 	s := p.base().scopes
 	switch {
 	case s != nil && h.limits.InferScope && (s.countersApart || bucket != ""):
@@ -35,7 +36,7 @@ func (h *host) counterOf(r *Request, p *path, bucket string, now time.Time) *quo
 }
 
 // counter returns the quota for k. A group's starts from what is known outside it.
-func (h *host) counter(k quotaKey, now time.Time) *quota {
+func (h *host) counter(k quotaKey, now mono.Time) *quota {
 	if k.scope.group == nil || h.existing(k) != nil {
 		return h.quota(k, now)
 	}
@@ -48,7 +49,7 @@ func (h *host) counter(k quotaKey, now time.Time) *quota {
 }
 
 // spareStranger sets r apart if a quota would hold it that it is not known to draw on.
-func (h *host) spareStranger(r *Request, p *path, bucket string, now time.Time) {
+func (h *host) spareStranger(r *Request, p *path, bucket string, now mono.Time) {
 	s := p.base().scopes
 	if !s.counters.Stranger(&r.Kind, bucket != "") {
 		return
@@ -75,7 +76,7 @@ func strangersKey(p *path, bucket string, c scope.Counter) quotaKey {
 
 // quotaHolds reports whether a reported quota makes calls wait on q. It asks
 // without r's route, since r would have to queue behind those that are held.
-func (h *host) quotaHolds(q *quota, r *Request, now time.Time) bool {
+func (h *host) quotaHolds(q *quota, r *Request, now mono.Time) bool {
 	d := h.limits.demandOf(r)
 	d.Route = 0
 	w := q.pacer.Next(now, d, &h.limits.Learning)
@@ -83,7 +84,7 @@ func (h *host) quotaHolds(q *quota, r *Request, now time.Time) bool {
 }
 
 // learnersOf returns the quotas whose pacers learn from the calls of base.
-func (h *host) learnersOf(base *quota, now time.Time) []*quota {
+func (h *host) learnersOf(base *quota, now mono.Time) []*quota {
 	s := base.scopes
 	if !s.groupsApart {
 		return []*quota{base}
@@ -108,7 +109,7 @@ func keepsRefusals(q *quota) bool {
 }
 
 // separateCounters hands what is known of reported quotas down to the usual counter.
-func (h *host) separateCounters(base *quota, now time.Time) {
+func (h *host) separateCounters(base *quota, now mono.Time) {
 	if base.scopes.countersApart {
 		return
 	}
@@ -127,7 +128,7 @@ func (h *host) separateCounters(base *quota, now time.Time) {
 }
 
 // lapseCounters undoes separateCounters once there is no more call for it.
-func (h *host) lapseCounters(base *quota, now time.Time) {
+func (h *host) lapseCounters(base *quota, now mono.Time) {
 	s := base.scopes
 	if !s.countersApart || s.counters.Divided() || s.groups.Len() > 0 || h.restrains(base, now) || now.Sub(s.lastStranger) < scopeLapse {
 		return
@@ -165,7 +166,7 @@ func (h *host) count(r *Request, p *path, report *scope.Report, readings []diale
 
 // sortStrangers looks for strangers among the calls that wait for q, once a
 // reported quota holds them. Later ones are noticed as they arrive.
-func (h *host) sortStrangers(q *quota, s *scopes, r *Request, now time.Time) {
+func (h *host) sortStrangers(q *quota, s *scopes, r *Request, now mono.Time) {
 	if s != nil && s.unsorted && h.quotaHolds(q, r, now) {
 		s.unsorted = false
 		h.sortWaiting(q, now)
@@ -173,7 +174,7 @@ func (h *host) sortStrangers(q *quota, s *scopes, r *Request, now time.Time) {
 }
 
 // splitCounter passes a counter's pacer to the one that its last reading was of.
-func (h *host) splitCounter(p *path, bucket string, change scope.Recount, now time.Time) {
+func (h *host) splitCounter(p *path, bucket string, change scope.Recount, now mono.Time) {
 	if bucket == "" {
 		h.separateCounters(p.base(), now)
 	}
@@ -189,14 +190,14 @@ func (h *host) splitCounter(p *path, bucket string, change scope.Recount, now ti
 
 // trimCounters forgets the less recently used half of the inferred counters
 // that hold no call.
-func (h *host) trimCounters(now time.Time) {
+func (h *host) trimCounters(now mono.Time) {
 	var idle []*quota
 	for _, q := range h.others {
 		if q.inferred() && q.worth(h.limits, now) <= recent {
 			idle = append(idle, q)
 		}
 	}
-	slices.SortFunc(idle, func(a, b *quota) int { return a.pacer.LastUsed().Compare(b.pacer.LastUsed()) })
+	slices.SortFunc(idle, func(a, b *quota) int { return cmp.Compare(a.pacer.LastUsed(), b.pacer.LastUsed()) })
 	for _, q := range idle[:max(0, len(idle)-maxCounters/2)] {
 		h.forget(q)
 	}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/scope"
 )
@@ -18,7 +19,7 @@ func groupKey(partition *quota, g *scope.Group) quotaKey {
 }
 
 // groupOf returns the quota of r at the scope level, or nil if it has none.
-func (h *host) groupOf(r *Request, partition *quota, testing bool, now time.Time) *quota {
+func (h *host) groupOf(r *Request, partition *quota, testing bool, now mono.Time) *quota {
 	s := partition.scopes
 	if s == nil || s.groups.Len() == 0 || !h.limits.InferScope {
 		return nil
@@ -37,7 +38,7 @@ func (h *host) groupOf(r *Request, partition *quota, testing bool, now time.Time
 }
 
 // separateGroups hands the partition's pacer down to its first group.
-func (h *host) separateGroups(partition *quota, now time.Time) {
+func (h *host) separateGroups(partition *quota, now mono.Time) {
 	s := partition.scopes
 	if s.groupsApart {
 		return
@@ -48,7 +49,7 @@ func (h *host) separateGroups(partition *quota, now time.Time) {
 }
 
 // uniteGroups undoes separateGroups, with the pacer of g or, for nil, of the rest.
-func (h *host) uniteGroups(partition *quota, g *scope.Group, now time.Time) {
+func (h *host) uniteGroups(partition *quota, g *scope.Group, now mono.Time) {
 	if h.restrains(partition, now) {
 		return // it knows of a limit on every call
 	}
@@ -59,7 +60,7 @@ func (h *host) uniteGroups(partition *quota, g *scope.Group, now time.Time) {
 
 // chooseTest takes in a new call, and lets it go although its group is held if
 // that would show whether the group is too wide.
-func (h *host) chooseTest(r *Request, partition *quota, now time.Time) {
+func (h *host) chooseTest(r *Request, partition *quota, now mono.Time) {
 	if partition.scopes == nil || r.Route != "" || r.accepted {
 		return
 	}
@@ -95,7 +96,7 @@ func (h *host) chooseTest(r *Request, partition *quota, now time.Time) {
 }
 
 // groupRefusal takes in a refusal of r that no reported quota explains.
-func (h *host) groupRefusal(r *Request, partition *quota, sent time.Time, res *Result) {
+func (h *host) groupRefusal(r *Request, partition *quota, sent mono.Time, res *Result) {
 	s, now := partition.activateScopes(), res.At
 	learner := cmp.Or(h.groupOf(r, partition, false, now), partition)
 	change := s.groups.Refused(&scope.Refusal{
@@ -120,7 +121,7 @@ func (h *host) groupRefusal(r *Request, partition *quota, sent time.Time, res *R
 
 // groupFault takes in a fault that has held or slowed calls, as an outage and
 // nginx's limit do.
-func (h *host) groupFault(r *Request, partition *quota, sent time.Time, res *Result) {
+func (h *host) groupFault(r *Request, partition *quota, sent mono.Time, res *Result) {
 	h.groupRefusal(r, partition, sent, res)
 	partition.scopes.faulted = res.At
 }
@@ -135,7 +136,7 @@ func spreadsFault(r *Request, partition *quota, res *Result) bool {
 
 // undoTrial goes back to one pace for the kinds that a trial had set apart. It takes
 // a new pacer, since one that has seen only some of the calls would guess far too low.
-func (h *host) undoTrial(partition *quota, change scope.Change, now time.Time) {
+func (h *host) undoTrial(partition *quota, change scope.Change, now mono.Time) {
 	q := h.quota(groupKey(partition, change.Group), now)
 	q.pacer = new(pace.New(now))
 	q.pacer.StartAt(change.Pace, now)
@@ -146,7 +147,7 @@ func (h *host) undoTrial(partition *quota, change scope.Change, now time.Time) {
 }
 
 // groupAdmission takes in an answer to r that was no refusal.
-func (h *host) groupAdmission(r *Request, p *path, sent, now time.Time) {
+func (h *host) groupAdmission(r *Request, p *path, sent, now mono.Time) {
 	partition := p[partitionLevel]
 	s := partition.scopes
 	if q := p[scopeLevel]; q != nil && q.key.scope.role == testRole {
@@ -160,7 +161,7 @@ func (h *host) groupAdmission(r *Request, p *path, sent, now time.Time) {
 }
 
 // followGroups brings the quotas and their queues into line with a change.
-func (h *host) followGroups(partition *quota, change scope.Change, now time.Time) {
+func (h *host) followGroups(partition *quota, change scope.Change, now mono.Time) {
 	s, g := partition.scopes, change.Group
 	if !change.New && !change.Widened && !change.Shrunk {
 		return
@@ -193,7 +194,7 @@ func (h *host) announceGroups(partition *quota) {
 }
 
 // lapseGroups drops the groups that no longer hold or slow any call.
-func (h *host) lapseGroups(partition *quota, now time.Time) {
+func (h *host) lapseGroups(partition *quota, now mono.Time) {
 	s := partition.scopes
 	for g := range s.groups.All() {
 		q := partition
@@ -216,6 +217,6 @@ func (h *host) lapseGroups(partition *quota, now time.Time) {
 	}
 }
 
-func (h *host) restrains(q *quota, now time.Time) bool {
+func (h *host) restrains(q *quota, now mono.Time) bool {
 	return q.pacer.Restrains(now, &h.limits.Learning)
 }

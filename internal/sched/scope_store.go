@@ -5,10 +5,10 @@ package sched
 import (
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/polite/polite/internal/fleet"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/scope"
 )
 
@@ -17,29 +17,29 @@ const maxSharedHolds = 64
 
 // sharedHolds is the narrow pauses that this member has met on a partition.
 type sharedHolds struct {
-	until  map[scope.Name]time.Time
+	until  map[scope.Name]mono.Time
 	untold []scope.Name
 	lost   bool // the store does not keep holds, having been written before there were any
 }
 
 // widePause returns the end of q's pause, unless that is to be shared as narrow.
-func (h *host) widePause(q *quota, now time.Time) time.Time {
+func (h *host) widePause(q *quota, now mono.Time) mono.Time {
 	if s := q.scopes; s != nil && s.pauseIsNarrow(now) {
-		return time.Time{}
+		return 0
 	}
 	return q.pacer.PausedUntil(&h.limits.Learning)
 }
 
 // pauseIsNarrow reports whether the partition's own pacer stands for a group that
 // other members' calls may not belong to.
-func (s *scopes) pauseIsNarrow(now time.Time) bool {
+func (s *scopes) pauseIsNarrow(now mono.Time) bool {
 	standsForGroup := !s.groupsApart && s.groups.Len() > 0
 	return standsForGroup && !s.groups.First().Wide() && !s.wideUntil.After(now) && !s.shared.lost
 }
 
 // shareHold has the store told that r's refusal holds some calls, unless it will
 // be told of a pause for all.
-func (h *host) shareHold(r *Request, v *verdict, now time.Time) {
+func (h *host) shareHold(r *Request, v *verdict, now mono.Time) {
 	partition := v.path[partitionLevel]
 	s := partition.activateScopes()
 	if !v.refuser.inferred() && (v.refuser != partition || !s.pauseIsNarrow(now)) {
@@ -52,15 +52,15 @@ func (h *host) shareHold(r *Request, v *verdict, now time.Time) {
 	s.shared.add(name, v.refuser.pacer.PausedUntil(&h.limits.Learning), now)
 }
 
-func (s *sharedHolds) add(name scope.Name, until, now time.Time) {
-	maps.DeleteFunc(s.until, func(_ scope.Name, until time.Time) bool { return !until.After(now) })
+func (s *sharedHolds) add(name scope.Name, until, now mono.Time) {
+	maps.DeleteFunc(s.until, func(_ scope.Name, until mono.Time) bool { return !until.After(now) })
 	s.untold = slices.DeleteFunc(s.untold, func(n scope.Name) bool { return s.until[n].IsZero() })
 	old, known := s.until[name]
 	if s.lost || !until.After(old.Add(fleet.ReportDelay)) || !known && len(s.until) >= maxSharedHolds {
 		return
 	}
 	if s.until == nil {
-		s.until = make(map[scope.Name]time.Time)
+		s.until = make(map[scope.Name]mono.Time)
 	}
 	s.until[name] = until
 	if !slices.Contains(s.untold, name) {
@@ -70,7 +70,7 @@ func (s *sharedHolds) add(name scope.Name, until, now time.Time) {
 
 func (q *quota) hasUntoldHolds() bool { return q.scopes != nil && len(q.scopes.shared.untold) > 0 }
 
-func (q *quota) takeUntoldHolds(now time.Time) []fleet.Hold {
+func (q *quota) takeUntoldHolds(now mono.Time) []fleet.Hold {
 	if q.scopes == nil {
 		return nil
 	}
@@ -87,7 +87,7 @@ func (q *quota) takeUntoldHolds(now time.Time) []fleet.Hold {
 
 // exchangeHolds takes in what became of the holds that x told of, and those that
 // it has heard. If the store has lost them, it returns a report of the pause as wide.
-func (x *exchange) exchangeHolds(heard []fleet.Hold, err error, now time.Time) *exchange {
+func (x *exchange) exchangeHolds(heard []fleet.Hold, err error, now mono.Time) *exchange {
 	h, partition := x.host, x.path[partitionLevel]
 	if partition == nil || !h.limits.InferScope {
 		return nil
@@ -107,10 +107,10 @@ func (x *exchange) exchangeHolds(heard []fleet.Hold, err error, now time.Time) *
 	}
 	for _, hold := range heard {
 		name, ok := scope.ParseName(hold.Scope)
-		until := limit.Sooner(hold.Until, now.Add(min(h.limits.Learning.Belief, limit.Forever)))
+		until := min(hold.Until, now.Add(min(h.limits.Learning.Belief, limit.Forever)))
 		isEcho := !until.After(s.shared.until[name].Add(x.Settings.Timeout))
 		if ok && !isEcho && s.holds.AddNamed(name, until, now) {
-			s.heldUntil = limit.Later(s.heldUntil, until)
+			s.heldUntil = max(s.heldUntil, until)
 		}
 	}
 	return nil

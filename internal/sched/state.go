@@ -2,10 +2,10 @@ package sched
 
 import (
 	"strings"
-	"time"
 
 	"github.com/polite/polite/internal/fleet"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 )
 
@@ -33,10 +33,10 @@ type State struct {
 	Quota             QuotaID
 	Pace              float64
 	Reason            Reason
-	HeldUntil         time.Time
+	HeldUntil         mono.Time
 	Remaining         int64
 	Unit              string
-	Reset             time.Time
+	Reset             mono.Time
 	Waiting, InFlight int
 }
 
@@ -45,7 +45,7 @@ func (s *Scheduler) States() []State {
 	var states []State
 	for h := range s.all() {
 		h.mu.Lock()
-		now := time.Now()
+		now := mono.Now()
 		for q := range h.quotas() {
 			if h.shown(q, now) {
 				states = append(states, h.stateOf(q, now))
@@ -57,7 +57,7 @@ func (s *Scheduler) States() []State {
 }
 
 // shown reports whether q has anything to show.
-func (h *host) shown(q *quota, now time.Time) bool {
+func (h *host) shown(q *quota, now mono.Time) bool {
 	switch {
 	case q.provisional(), q.expired(h.limits, now):
 		return false
@@ -68,7 +68,7 @@ func (h *host) shown(q *quota, now time.Time) bool {
 	return state.Pace > 0 || state.Remaining >= 0 || q.heldUntil(pace.Demand{}, h.limits, now).After(now)
 }
 
-func (h *host) stateOf(q *quota, now time.Time) State {
+func (h *host) stateOf(q *quota, now mono.Time) State {
 	learned := q.pacer.State(now, &h.limits.Learning)
 	s := State{
 		Quota:     h.idOf(q),

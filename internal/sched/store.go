@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/fleet"
+	"github.com/polite/polite/internal/mono"
 )
 
 // maxStuck is how many calls to the store may hang before probes stop.
@@ -33,7 +34,7 @@ func (h *host) newExchange(p *path) *exchange {
 }
 
 // reports takes the news of x's quotas.
-func (x *exchange) reports(now time.Time) []fleet.Report {
+func (x *exchange) reports(now mono.Time) []fleet.Report {
 	learning := &x.host.limits.Learning
 	reports := make([]fleet.Report, len(x.quotas))
 	for i, q := range x.quotas {
@@ -62,7 +63,7 @@ func (x *exchange) runOnce() (next *exchange) {
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	now := time.Now()
+	now := mono.Now()
 	effects := h.fleet.Apply(x.Exchange, reply, err, now)
 	for _, q := range x.path {
 		if q != nil && q.inferred() {
@@ -99,7 +100,7 @@ func (x *exchange) runOnce() (next *exchange) {
 func (x *exchange) runFor(r *Request) {
 	patience := x.Settings.Timeout
 	if !r.Deadline.IsZero() {
-		patience = min(patience, time.Until(r.Deadline)/optionalShare)
+		patience = min(patience, r.Deadline.Sub(mono.Now())/optionalShare)
 	}
 	done := make(chan struct{})
 	go func() {
@@ -135,13 +136,13 @@ func (h *host) refreshAll() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for q := range h.quotas() {
-		h.refresh(q, time.Now())
+		h.refresh(q, mono.Now())
 		h.mu.Unlock()
 		h.mu.Lock()
 	}
 }
 
-func (h *host) refresh(q *quota, now time.Time) {
+func (h *host) refresh(q *quota, now mono.Time) {
 	h.applyRates(q, now)
 	if h.fleet.Refresh(q.account) {
 		q.rates.Drain(now)
@@ -161,7 +162,7 @@ func (h *host) refresh(q *quota, now time.Time) {
 func (h *host) probeStore() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	x := h.fleet.ContinueProbing(quotaID(h.key, quotaKey{}), h.waiting > 0, time.Now())
+	x := h.fleet.ContinueProbing(quotaID(h.key, quotaKey{}), h.waiting > 0, mono.Now())
 	if x == nil {
 		return
 	}
@@ -169,7 +170,7 @@ func (h *host) probeStore() {
 		h.mu.Unlock()
 		reply, err := h.table.storeCalls.call(x, &h.fleet.stuck)
 		h.mu.Lock()
-		h.followStore(h.fleet.Apply(x, reply, err, time.Now()))
+		h.followStore(h.fleet.Apply(x, reply, err, mono.Now()))
 	}
 	after, awaited := h.fleet.EndProbe()
 	if after > 0 {
@@ -182,21 +183,21 @@ func (h *host) probeStore() {
 
 // reportCorrection tells the store, soon, that p's call, charged at the time
 // given, cost extra more of unit.
-func (p *Permit) reportCorrection(charged time.Time, unit string, extra int64) {
+func (p *Permit) reportCorrection(charged mono.Time, unit string, extra int64) {
 	h, account := p.host, p.path.own().account
 	if h.fleet == nil || extra == 0 || !account.Correct(charged, p.booking, unit, extra) {
 		return
 	}
-	h.settleAfter(fleet.ReportDelay, p.path, func(time.Time) bool { return account.EndDelay() })
+	h.settleAfter(fleet.ReportDelay, p.path, func(mono.Time) bool { return account.EndDelay() })
 }
 
 // settleAfter sends the store the corrections for p after a delay, if there is
 // a need by then.
-func (h *host) settleAfter(delay time.Duration, p path, needed func(now time.Time) bool) {
+func (h *host) settleAfter(delay time.Duration, p path, needed func(now mono.Time) bool) {
 	time.AfterFunc(delay, func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		now := time.Now()
+		now := mono.Now()
 		if needed(now) && h.fleet.Err() == nil {
 			x := h.newExchange(&p)
 			x.Exchange = h.fleet.TellSettled(x.reports(now), now)
@@ -206,7 +207,7 @@ func (h *host) settleAfter(delay time.Duration, p path, needed func(now time.Tim
 }
 
 // holdReport returns the exchange that tells the store of a hold on p, or nil.
-func (h *host) holdReport(p *path, now time.Time) *exchange {
+func (h *host) holdReport(p *path, now mono.Time) *exchange {
 	if h.fleet.Err() != nil || !slices.ContainsFunc(p[:], func(q *quota) bool { return h.untold(q, now) }) {
 		return nil
 	}
@@ -216,7 +217,7 @@ func (h *host) holdReport(p *path, now time.Time) *exchange {
 }
 
 // untold reports whether the server holds calls of q, which may be nil, and the store does not know.
-func (h *host) untold(q *quota, now time.Time) bool {
+func (h *host) untold(q *quota, now mono.Time) bool {
 	if q == nil || q.provisional() || q.inferred() {
 		return false
 	}
@@ -225,6 +226,6 @@ func (h *host) untold(q *quota, now time.Time) bool {
 
 // firstCountUntold reports whether the store needs the server's first count on q
 // to keep a reserve. It would ride on the next lease, but a run may make one call.
-func (h *host) firstCountUntold(q *quota, now time.Time) bool {
+func (h *host) firstCountUntold(q *quota, now mono.Time) bool {
 	return h.limits.Reserve > 0 && q.account.AnsweredOnce() && q.pacer.State(now, &h.limits.Learning).Remaining >= 0
 }

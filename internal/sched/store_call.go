@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/fleet"
-	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -44,8 +44,8 @@ type storeCalls struct {
 }
 
 type storeProgress struct {
-	answered time.Time     // when the store last did
-	newest   time.Time     // when it got the latest request that it has answered
+	answered mono.Time     // when the store last did
+	newest   mono.Time     // when it got the latest request that it has answered
 	quickest time.Duration // of its answers
 }
 
@@ -58,7 +58,7 @@ type storeAnswer struct {
 // such a call in stuck until it ends. No host's lock may be held.
 func (c *storeCalls) call(x *fleet.Exchange, stuck *atomic.Int32) (fleet.Reply, error) {
 	c.once.Do(func() { c.slots = make(chan struct{}, maxStoreCalls) })
-	w := storeWatch{calls: c, timeout: x.Settings.Timeout, stretch: x.Settings.Stretch, made: time.Now()}
+	w := storeWatch{calls: c, timeout: x.Settings.Timeout, stretch: x.Settings.Stretch, made: mono.Now()}
 	w.start()
 	defer w.timer.Stop()
 	if !w.takeSlot() {
@@ -66,7 +66,7 @@ func (c *storeCalls) call(x *fleet.Exchange, stuck *atomic.Int32) (fleet.Reply, 
 	}
 	defer func() { <-c.slots }()
 
-	w.sent = time.Now()
+	w.sent = mono.Now()
 	x.Begin(w.sent)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -95,14 +95,14 @@ func (c *storeCalls) call(x *fleet.Exchange, stuck *atomic.Int32) (fleet.Reply, 
 	}
 }
 
-func (c *storeCalls) noteAnswer(sent time.Time) {
+func (c *storeCalls) noteAnswer(sent mono.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p, now := &c.progress, time.Now()
+	p, now := &c.progress, mono.Now()
 	if took := now.Sub(sent); p.answered.IsZero() || took < p.quickest {
 		p.quickest = took
 	}
-	p.answered, p.newest = now, limit.Later(p.newest, sent)
+	p.answered, p.newest = now, max(p.newest, sent)
 }
 
 func (c *storeCalls) progressSoFar() storeProgress {
@@ -116,11 +116,11 @@ type storeWatch struct {
 	calls   *storeCalls
 	timeout time.Duration
 	stretch bool
-	made    time.Time
-	sent    time.Time // zero until the store has it
+	made    mono.Time
+	sent    mono.Time // zero until the store has it
 
 	timer      *time.Timer
-	due        time.Time
+	due        mono.Time
 	extensions int
 }
 
@@ -143,12 +143,12 @@ func (w *storeWatch) takeSlot() bool {
 
 // renew sets the timer that has fired again, unless it is time to give up.
 func (w *storeWatch) renew() bool {
-	now := time.Now()
+	now := mono.Now()
 	p := w.calls.progressSoFar()
 	if w.stretch {
 		w.timeout = max(w.timeout, min(tripsToConnect*p.quickest, maxStretched))
 	}
-	due := limit.Later(w.made, p.answered).Add(w.timeout)
+	due := max(w.made, p.answered).Add(w.timeout)
 	lost := !w.sent.IsZero() && p.newest.Sub(w.sent)/lostAfter >= w.timeout
 	if lost || !due.After(now) {
 		// An answer may be waiting to be read, just as the timer was.

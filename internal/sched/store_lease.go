@@ -9,6 +9,7 @@ import (
 
 	"github.com/polite/polite/internal/fleet"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 // A sharedHost is the state of a host that has a store.
@@ -25,21 +26,21 @@ func (h *host) callOf(r *Request) fleet.Call {
 }
 
 // leased reports whether r, which nothing else holds, has the fleet's leave.
-func (h *host) leased(r *Request, p *path, now time.Time) bool {
+func (h *host) leased(r *Request, p *path, now mono.Time) bool {
 	return !h.onLease() || h.fleet.Covers(p.own().account, h.callOf(r), now)
 }
 
 // leaseDue returns the time before which the store is known not to let r go.
-func (h *host) leaseDue(r *Request, p *path, now time.Time) time.Time {
+func (h *host) leaseDue(r *Request, p *path, now mono.Time) mono.Time {
 	if h.fleet == nil {
-		return time.Time{}
+		return 0
 	}
 	return h.fleet.Due(p.own().account, h.callOf(r), now)
 }
 
 // addStoreHold adds the wait for a lease that has been asked for or given. Asking
 // is left until nothing else holds the call, or the lease might lapse unused.
-func (h *host) addStoreHold(hold *hold, q *quota, r *Request, p *path, now time.Time) {
+func (h *host) addStoreHold(hold *hold, q *quota, r *Request, p *path, now mono.Time) {
 	c := h.callOf(r)
 	if h.fleet.Rejoining() {
 		hold.extend(h.fleet.AskAt(q.rates.DueLeaving(c.Reserve, now, nil, c.Cost)), Rate)
@@ -66,17 +67,17 @@ func (h *host) awaitsStore(t *Ticket) bool {
 
 // storeAlarm returns when a call that is not to wait stops waiting for the store.
 // That leaves time to find it down, even just after it has answered another call.
-func (t *Ticket) storeAlarm() time.Time {
+func (t *Ticket) storeAlarm() mono.Time {
 	alarm := t.arrived.Add(2 * min(t.request.Settings.Fleet.Timeout, limit.Forever))
 	if t.latest.IsZero() {
 		return alarm
 	}
-	return limit.Sooner(alarm, t.latest)
+	return min(alarm, t.latest)
 }
 
 // rejectUnwilling turns away the calls on q that waited only to hear from the
 // store, and would now have to wait for more.
-func (h *host) rejectUnwilling(q *quota, now time.Time) {
+func (h *host) rejectUnwilling(q *quota, now mono.Time) {
 	for t := q.deadlines.soonest(); t != nil && t.request.NoWait && !h.awaitsStore(t); t = q.deadlines.soonest() {
 		h.giveUp(t, NoWait, now)
 		h.advance(now)
@@ -84,7 +85,7 @@ func (h *host) rejectUnwilling(q *quota, now time.Time) {
 }
 
 // askLease has a lease fetched for t and the calls likely to follow it.
-func (h *host) askLease(t *Ticket, now time.Time) {
+func (h *host) askLease(t *Ticket, now mono.Time) {
 	if err := h.fleet.Err(); err != nil {
 		h.reject(t, &Denial{Reason: Store, Err: err})
 		return
@@ -101,7 +102,7 @@ func (h *host) askLease(t *Ticket, now time.Time) {
 }
 
 // askAhead has the next lease fetched if the one that r has just drawn on runs low.
-func (h *host) askAhead(r *Request, p *path, now time.Time) {
+func (h *host) askAhead(r *Request, p *path, now mono.Time) {
 	d := h.leaseDemand(r, p)
 	if !h.fleet.RunsLow(p.own().account, d, now) {
 		return
@@ -117,7 +118,7 @@ func (h *host) leaseDemand(r *Request, p *path) fleet.Demand {
 	return fleet.Demand{Call: h.callOf(r), Waiting: int(home.waiting), Probing: home.pacer.Probing()}
 }
 
-func (t *Ticket) maxWait(now time.Time) time.Duration {
+func (t *Ticket) maxWait(now mono.Time) time.Duration {
 	switch {
 	case t.request.NoWait:
 		return 0
@@ -143,7 +144,7 @@ func (h *host) noteCost(cost limit.Cost) {
 }
 
 // tendStore makes the changes that are due before a call is considered.
-func (h *host) tendStore(now time.Time) {
+func (h *host) tendStore(now mono.Time) {
 	if h.fleet.BeginProbing() {
 		go h.probeStore()
 	}

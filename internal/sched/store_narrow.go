@@ -5,8 +5,8 @@ package sched
 
 import (
 	"math"
-	"time"
 
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 )
 
@@ -15,7 +15,7 @@ const unseenRoute = math.MaxUint64
 
 // withdrawNarrowWindows keeps the store from charging r, and holding it, for a
 // window that has turned out not to count every call.
-func (x *exchange) withdrawNarrowWindows(r *Request, now time.Time) {
+func (x *exchange) withdrawNarrowWindows(r *Request, now mono.Time) {
 	for _, q := range x.quotas {
 		if q.account.HasWindows() && (q.countedApart() || x.host.exempt(q.pacer, r.shape, now)) {
 			q.account.WithdrawWindows()
@@ -29,8 +29,8 @@ func (q *quota) countedApart() bool {
 
 // exempt reports whether a route is spared by a quota that others report. A call
 // that must leave all of a quota is held by any that covers it.
-func (h *host) exempt(p *pace.Pacer, route uint64, now time.Time) bool {
-	due := func(route uint64) time.Time {
+func (h *host) exempt(p *pace.Pacer, route uint64, now mono.Time) bool {
+	due := func(route uint64) mono.Time {
 		return p.Next(now, pace.Demand{Route: route, Reserve: 1}, &h.limits.Learning).Paced
 	}
 	return due(route).Before(due(0))
@@ -38,7 +38,7 @@ func (h *host) exempt(p *pace.Pacer, route uint64, now time.Time) bool {
 
 // sharedPause returns the end of q's pause, if that is to hold every call of the
 // fleet. One that a spent quota of a few routes explains is not.
-func (h *host) sharedPause(q *quota, now time.Time) time.Time {
+func (h *host) sharedPause(q *quota, now mono.Time) mono.Time {
 	until := h.widePause(q, now)
 	inferred := h.limits.InferScope && q.scopes != nil && !q.scopes.wideUntil.After(now)
 	if !until.After(now) || !inferred || q.key.level != partitionLevel {
@@ -46,7 +46,7 @@ func (h *host) sharedPause(q *quota, now time.Time) time.Time {
 	}
 	quotas := q.pacer.QuotasOnly()
 	if quotas.State(now, &h.limits.Learning).Remaining == 0 && h.exempt(&quotas, unseenRoute, now) {
-		return time.Time{}
+		return 0
 	}
 	return until
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 )
 
@@ -37,7 +38,7 @@ type Scheduler struct {
 	storeCalls storeCalls
 
 	sweeping sync.Mutex
-	swept    atomic.Pointer[time.Time]
+	swept    atomic.Pointer[mono.Time]
 	inUse    atomic.Int64 // by how many quotas in use the last sweep missed keptQuotas
 }
 
@@ -87,7 +88,7 @@ const (
 	inUse
 )
 
-func (q *quota) worth(l *Limits, now time.Time) worth {
+func (q *quota) worth(l *Limits, now mono.Time) worth {
 	switch {
 	case q.users > 0:
 		return inUse
@@ -103,12 +104,12 @@ func (q *quota) worth(l *Limits, now time.Time) worth {
 	return worthless
 }
 
-func (q *quota) expired(l *Limits, now time.Time) bool {
+func (q *quota) expired(l *Limits, now mono.Time) bool {
 	return q.users == 0 && now.Sub(q.pacer.LastUsed()) >= idleAfter && q.worth(l, now) == worthless
 }
 
 // untidy reports whether it is time to forget quotas, or there are too many.
-func (s *Scheduler) untidy(now time.Time) bool {
+func (s *Scheduler) untidy(now mono.Time) bool {
 	swept := s.swept.Load()
 	if swept == nil {
 		return true
@@ -125,7 +126,7 @@ func (s *Scheduler) tidy() {
 		return
 	}
 	defer s.sweeping.Unlock()
-	now := time.Now()
+	now := mono.Now()
 	if !s.untidy(now) {
 		return
 	}
@@ -144,7 +145,7 @@ func (s *Scheduler) overfull() bool { return s.quotas.Load() > maxQuotas+s.inUse
 
 // sweep forgets the quotas worth no more than most; unless they are worthless,
 // only until there is room.
-func (s *Scheduler) sweep(most worth, now time.Time) {
+func (s *Scheduler) sweep(most worth, now mono.Time) {
 	roomy := func() bool { return most > worthless && s.quotas.Load() <= keptQuotas }
 	for h := range s.all() {
 		if roomy() {

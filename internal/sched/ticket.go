@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // optionalShare is the part of its time, as a divisor, that a call gives to
@@ -29,8 +31,8 @@ type Ticket struct {
 	wake        chan struct{}
 	done        <-chan struct{} // its context's
 
-	arrived time.Time
-	latest  time.Time // for sending it; zero if it has no deadline
+	arrived mono.Time
+	latest  mono.Time // for sending it; zero if it has no deadline
 	pressed bool      // it has no more time for optional waits
 
 	state  ticketState
@@ -39,7 +41,7 @@ type Ticket struct {
 	err    error
 }
 
-func (h *host) newTicket(r *Request, p path, now time.Time) *Ticket {
+func (h *host) newTicket(r *Request, p path, now mono.Time) *Ticket {
 	return &Ticket{
 		request: *r,
 		host:    h,
@@ -98,7 +100,7 @@ func (t *Ticket) Wait(p *Permit) error {
 	for {
 		var alarm <-chan time.Time
 		if at := t.nextAlarm(); !at.IsZero() {
-			alarm = time.After(time.Until(at))
+			alarm = time.After(at.Sub(mono.Now()))
 		}
 		rang := false
 		select {
@@ -122,7 +124,7 @@ func (t *Ticket) Wait(p *Permit) error {
 
 // nextAlarm returns when t's optional waits end, and after that when its whole
 // wait does. It is zero for never.
-func (t *Ticket) nextAlarm() time.Time {
+func (t *Ticket) nextAlarm() mono.Time {
 	switch {
 	case t.request.NoWait:
 		return t.storeAlarm()
@@ -135,7 +137,7 @@ func (t *Ticket) nextAlarm() time.Time {
 // react acts on t's alarm and on the end of its context. If its permit came
 // first, it is too late to give that back: the gap after it has begun.
 func (t *Ticket) react(rang, expired bool, cause error) {
-	h, now := t.host, time.Now()
+	h, now := t.host, mono.Now()
 	switch {
 	case t.state != waiting:
 		return
@@ -175,7 +177,7 @@ func (t *Ticket) Move(r *Request) bool {
 	h := t.host
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	now := time.Now()
+	now := mono.Now()
 	h.adopt(r.Settings, now)
 	switch {
 	case t.state != waiting, r.Settings != h.settings: // updated again meanwhile
@@ -206,7 +208,7 @@ func (t *Ticket) Leave(r *Request) (waited time.Duration, reason Reason) {
 	h := t.host
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	now := time.Now()
+	now := mono.Now()
 	// A panic in the user's code leaves it in either of these states.
 	switch {
 	case t.state == waiting:

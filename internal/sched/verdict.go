@@ -5,10 +5,10 @@ package sched
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/scope"
 )
@@ -162,7 +162,7 @@ func (p *Permit) tellRefusal(q *quota, r *Request, res *Result, a pace.Answer) (
 }
 
 // tell passes an answer to a pacer of q's, and reports whether that holds the queue.
-func (h *host) tell(q *quota, pacer *pace.Pacer, c pace.Call, now time.Time, a pace.Answer) (held bool) {
+func (h *host) tell(q *quota, pacer *pace.Pacer, c pace.Call, now mono.Time, a pace.Answer) (held bool) {
 	held = pacer.Answered(c, now, a, &h.limits.Learning, holdLength)
 	if h.settings.Notices && pacer == q.pacer {
 		h.notePace(q)
@@ -183,9 +183,9 @@ func (p *Permit) tellScopes(r *Request, res *Result, v *verdict, held bool) {
 	switch {
 	case v.refuser != nil && held && res.Wait > 0:
 		s := partition.activateScopes()
-		until := limit.Sooner(now.Add(min(res.Wait, limit.Forever)), v.refuser.pacer.PausedUntil(&h.limits.Learning))
+		until := min(now.Add(min(res.Wait, limit.Forever)), v.refuser.pacer.PausedUntil(&h.limits.Learning))
 		s.holds.Add(&r.Kind, until, now)
-		s.heldUntil = limit.Later(s.heldUntil, until)
+		s.heldUntil = max(s.heldUntil, until)
 	case res.Outcome == Answered && partition.scopes != nil:
 		h.groupAdmission(r, &p.path, p.call.Sent, now)
 	}

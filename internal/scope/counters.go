@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -63,7 +64,7 @@ type routeSet struct {
 type route struct {
 	pattern pattern
 	set     *routeSet
-	read    time.Time
+	read    mono.Time
 }
 
 type trackKey struct {
@@ -82,7 +83,7 @@ type track struct {
 
 	repeated featureSet // the features that some call has had in common with the one before
 	swings   int
-	swungAt  time.Time
+	swungAt  mono.Time
 	swungUp  bool
 }
 

@@ -9,12 +9,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/mono"
 )
 
 // reader tells Counters of one response after another.
 type reader struct {
 	Counters
-	now, reset time.Time
+	now, reset mono.Time
 	bucket     string
 }
 
@@ -23,7 +24,7 @@ func newReader() *reader { return &reader{now: start, reset: start.Add(time.Hour
 func (r *reader) read(line string, remaining, limit int64) Recount {
 	sent := r.now
 	r.now = r.now.Add(trip)
-	reading := dialect.Reading{Name: "quota", Limit: limit, Remaining: remaining, Reset: r.reset, Grain: time.Second}
+	reading := dialect.Reading{Name: "quota", Limit: limit, Remaining: remaining, Reset: r.reset.Std(), Grain: time.Second}
 	return r.Read(&Report{Kind: *kind(line), Bucket: r.bucket, Sent: sent, Heard: r.now, Admitted: true}, []dialect.Reading{reading})
 }
 
@@ -78,7 +79,7 @@ func TestContradictionsSetRoutesApart(t *testing.T) {
 
 func TestRemaindersThatSwingWithoutAReset(t *testing.T) {
 	r := newReader()
-	r.reset = time.Time{}
+	r.reset = 0
 	for range 2 {
 		r.read("GET /zone", 499, 0)
 		r.read("PUT /zone", 11999, 0)

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // keptRefusals and keptWitnesses are how many of each a group remembers.
@@ -14,11 +16,11 @@ const (
 
 // A row is refusals of a group with none of its calls admitted between them.
 type row struct {
-	first, last time.Time // when they were sent
+	first, last mono.Time // when they were sent
 	refusals    int
 }
 
-func (r *row) add(sent time.Time) {
+func (r *row) add(sent mono.Time) {
 	if r.refusals == 0 || sent.Before(r.first) {
 		r.first = sent
 	}
@@ -26,7 +28,7 @@ func (r *row) add(sent time.Time) {
 	r.refusals++
 }
 
-func (r *row) spans(sent time.Time) bool { return sent.After(r.first) && sent.Before(r.last) }
+func (r *row) spans(sent mono.Time) bool { return sent.After(r.first) && sent.Before(r.last) }
 
 // proves reports whether it cannot be luck that n other calls sent in the row's
 // midst were all admitted: the calls could have been dealt out in too many ways.
@@ -48,10 +50,10 @@ type Group struct {
 	refused            ring // one for each call, however often it was refused
 	inSpell            int  // how many of the last of them came in the latest spell
 	row                row
-	began, lastRefused time.Time
+	began, lastRefused mono.Time
 
 	// The server is certain to refuse the group's calls between these times.
-	certainFrom, certainUntil time.Time
+	certainFrom, certainUntil mono.Time
 	statesWaits               bool // there have been such times, in which a test is better evidence than a trial
 
 	// witnesses have been shown not to share the limit, so it does not widen to them.
@@ -66,7 +68,7 @@ type Group struct {
 	relapses   int // refusals of kinds that its focus had left out
 	untilFocus int // refusals to go before it may have another
 
-	nextTest      time.Time
+	nextTest      mono.Time
 	rest          time.Duration
 	testedPatient bool // the latest test was of a call that could have waited
 }
@@ -91,7 +93,7 @@ func (g *Group) NameFor(k *Kind) Name {
 }
 
 // LastRefused returns when one of the group's calls was last refused.
-func (g *Group) LastRefused() time.Time { return g.lastRefused }
+func (g *Group) LastRefused() mono.Time { return g.lastRefused }
 
 // Proven reports whether some call has been shown not to share the group's limit.
 func (g *Group) Proven() bool { return g.proven }
@@ -151,7 +153,7 @@ func (g *Group) record(r *Refusal, class pattern) (newSpell bool) {
 
 // wouldRefuse reports whether a call of the group's, sent then, would certainly
 // be refused.
-func (g *Group) wouldRefuse(sent time.Time) bool {
+func (g *Group) wouldRefuse(sent mono.Time) bool {
 	return !sent.Before(g.certainFrom) && sent.Before(g.certainUntil)
 }
 

@@ -4,6 +4,8 @@ import (
 	"iter"
 	"slices"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -18,7 +20,7 @@ const (
 // tells why.
 type Refusal struct {
 	Kind        Kind
-	Sent, Heard time.Time
+	Sent, Heard mono.Time
 	AtLeast     time.Duration // the wait that the server asked for, less what rounding may have added
 	Pace        float64       // that had been learned for the call, in calls a second; 0 if none
 	Again       bool          // the same call has been refused before
@@ -36,7 +38,7 @@ type Refusal struct {
 type Groups struct {
 	all      []*Group
 	admitted ring
-	sent     []time.Time // when those were
+	sent     []mono.Time // when those were
 	proven   []*Group    // since TakeProven
 	seen     recurrence
 }
@@ -219,7 +221,7 @@ func (gs *Groups) prove(g *Group) {
 }
 
 // Admitted takes in a call that the server did not refuse.
-func (gs *Groups) Admitted(k *Kind, sent time.Time) {
+func (gs *Groups) Admitted(k *Kind, sent mono.Time) {
 	if len(gs.all) == 0 {
 		return
 	}

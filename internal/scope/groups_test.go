@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 const trip = 50 * time.Millisecond
@@ -15,7 +17,7 @@ const trip = 50 * time.Millisecond
 // refuser tells Groups of one call after another.
 type refuser struct {
 	Groups
-	now  time.Time
+	now  mono.Time
 	pace float64
 }
 
@@ -266,7 +268,7 @@ func TestTestsRestEverLonger(t *testing.T) {
 	tests := 0
 	for end := r.now.Add(time.Minute); r.now.Before(end); r.now = r.now.Add(trip) {
 		if r.wantsTest("GET /items as=quiet") {
-			r.groupOf("GET /items as=quiet").BeginTest(time.Time{}, r.now)
+			r.groupOf("GET /items as=quiet").BeginTest(0, r.now)
 			tests++
 		}
 	}
@@ -316,7 +318,7 @@ func TestCallThatCannotWaitGetsATestAfterOneThatCould(t *testing.T) {
 	r := newRefuser()
 	r.refuse("GET /a", time.Minute)
 	g, soon := r.refuse("GET /b", time.Minute).Group, r.now.Add(time.Second)
-	g.BeginTest(time.Time{}, r.now)
+	g.BeginTest(0, r.now)
 	g.Hurry(r.now.Add(time.Hour))
 	assert.False(t, r.wantsTest("GET /c"))
 

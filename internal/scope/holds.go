@@ -3,7 +3,8 @@ package scope
 import (
 	"maps"
 	"slices"
-	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // maxHolds bounds the holds that are told apart.
@@ -14,17 +15,17 @@ const maxHolds = 1024
 //
 // The zero value has none.
 type Holds struct {
-	until  map[Name]time.Time
+	until  map[Name]mono.Time
 	shapes []featureSet // of the names in until
-	last   time.Time    // when all have ended
+	last   mono.Time    // when all have ended
 
 	// Waits for which there was no room are held together, to the end of the longest.
 	overflow      pattern
-	overflowUntil time.Time
+	overflowUntil mono.Time
 }
 
 // Add holds the calls of exactly kind k.
-func (h *Holds) Add(k *Kind, until, now time.Time) {
+func (h *Holds) Add(k *Kind, until, now mono.Time) {
 	if h.AddNamed(k.exact().name(), until, now) {
 		return
 	}
@@ -36,12 +37,12 @@ func (h *Holds) Add(k *Kind, until, now time.Time) {
 }
 
 // AddNamed holds the calls that belong to name, and reports whether there was room.
-func (h *Holds) AddNamed(name Name, until, now time.Time) bool {
+func (h *Holds) AddNamed(name Name, until, now mono.Time) bool {
 	if !h.last.After(now) {
-		*h = Holds{until: make(map[Name]time.Time)}
+		*h = Holds{until: make(map[Name]mono.Time)}
 	}
 	if len(h.until) >= maxHolds && !h.overflowUntil.After(now) {
-		maps.DeleteFunc(h.until, func(_ Name, until time.Time) bool { return !until.After(now) })
+		maps.DeleteFunc(h.until, func(_ Name, until mono.Time) bool { return !until.After(now) })
 	}
 	old, known := h.until[name]
 	if !known && len(h.until) >= maxHolds {
@@ -55,10 +56,10 @@ func (h *Holds) AddNamed(name Name, until, now time.Time) bool {
 }
 
 // Any reports whether some hold has yet to end.
-func (h *Holds) Any(now time.Time) bool { return h.last.After(now) }
+func (h *Holds) Any(now mono.Time) bool { return h.last.After(now) }
 
 // Find returns the longest hold on k. If there is none, until is now.
-func (h *Holds) Find(k *Kind, now time.Time) (name Name, until time.Time) {
+func (h *Holds) Find(k *Kind, now mono.Time) (name Name, until mono.Time) {
 	until = now
 	if !h.Any(now) {
 		return name, until
@@ -74,7 +75,7 @@ func (h *Holds) Find(k *Kind, now time.Time) (name Name, until time.Time) {
 	return name, until
 }
 
-func later(a, b time.Time) time.Time {
+func later(a, b mono.Time) mono.Time {
 	if b.After(a) {
 		return b
 	}

@@ -6,11 +6,13 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/polite/polite/internal/mono"
 )
 
-var start = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+var start = mono.UnixNano(time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano())
 
-func heldFor(h *Holds, line string, now time.Time) time.Duration {
+func heldFor(h *Holds, line string, now mono.Time) time.Duration {
 	_, until := h.Find(kind(line), now)
 	return until.Sub(now)
 }

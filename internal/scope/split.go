@@ -6,6 +6,8 @@ package scope
 import (
 	"slices"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -100,7 +102,7 @@ func (gs *Groups) split(g *Group, cs classes) Change {
 		}
 		part.keptIDs |= c.pattern.fixed & c.refused[0].ids
 		part.refused, part.witnesses = c.refused, slices.Clone(whole.witnesses)
-		part.nextTest, part.rest, part.inSpell = time.Time{}, 0, 0
+		part.nextTest, part.rest, part.inSpell = 0, 0, 0
 		part.setPattern(c.pattern)
 	}
 	gs.all = append(gs.all, change.Parts...)
@@ -109,7 +111,7 @@ func (gs *Groups) split(g *Group, cs classes) Change {
 
 // WantsTest reports whether a call that g covers should go all the same, to see
 // whether g is really narrower, as when it is two busy tenants among many.
-func (gs *Groups) WantsTest(g *Group, k *Kind, now time.Time) bool {
+func (gs *Groups) WantsTest(g *Group, k *Kind, now mono.Time) bool {
 	return g.wouldRefuse(now) && !now.Before(g.nextTest) && gs.sparing(g, k) != nil
 }
 
@@ -137,38 +139,38 @@ func (gs *Groups) sparing(g *Group, k *Kind) classes {
 }
 
 // BeginTest notes that a test of g has been let go. Its deadline is zero if it has none.
-func (g *Group) BeginTest(deadline, now time.Time) {
+func (g *Group) BeginTest(deadline, now mono.Time) {
 	g.testedPatient = !g.outlasts(deadline)
 	g.restFrom(now)
 }
 
 // prolongFirstRest notes that g has had to widen. Just after a test, the call that
 // made it has shown what a second test would.
-func (g *Group) prolongFirstRest(now time.Time) {
+func (g *Group) prolongFirstRest(now mono.Time) {
 	if g.rest == firstRest && now.Before(g.nextTest) {
 		g.restFrom(now)
 	}
 }
 
-func (g *Group) restFrom(now time.Time) {
+func (g *Group) restFrom(now mono.Time) {
 	g.rest = min(max(firstRest, restGrowth*g.rest), longestRest)
 	g.nextTest = now.Add(g.rest)
 }
 
 // Hurry gives a call that g would hold past its deadline a test of its own, if
 // the last went to one that could have waited. A job's next call often takes it.
-func (g *Group) Hurry(deadline time.Time) {
+func (g *Group) Hurry(deadline mono.Time) {
 	if g.testedPatient && g.outlasts(deadline) {
-		g.testedPatient, g.nextTest, g.rest = false, time.Time{}, g.rest/restGrowth
+		g.testedPatient, g.nextTest, g.rest = false, 0, g.rest/restGrowth
 	}
 }
 
-func (g *Group) outlasts(deadline time.Time) bool {
+func (g *Group) outlasts(deadline mono.Time) bool {
 	return !deadline.IsZero() && deadline.Before(g.certainUntil)
 }
 
 // TestAdmitted takes in a test that the server did not refuse, before Admitted does.
-func (gs *Groups) TestAdmitted(k *Kind, sent time.Time) Change {
+func (gs *Groups) TestAdmitted(k *Kind, sent mono.Time) Change {
 	g := gs.Find(k)
 	if g == nil || !g.wouldRefuse(sent) {
 		return Change{}

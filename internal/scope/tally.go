@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 type Report struct {
 	Kind        Kind
 	Bucket      string // as the server names it, if it does
-	Sent, Heard time.Time
+	Sent, Heard mono.Time
 	Admitted    bool
 }
 
@@ -33,7 +34,7 @@ type sample struct {
 	kind        Kind
 	admitted    bool
 	count       int8
-	sent, heard time.Time
+	sent, heard mono.Time
 	tallies     [keptTallies]tally
 }
 
@@ -53,7 +54,7 @@ func (s *sample) set(r *Report, readings []dialect.Reading) {
 		in := &readings[i]
 		t := tally{name: hash(in.Name), requests: in.Unit == "", limit: in.Limit, remaining: in.Remaining, grain: in.Grain}
 		if !in.Reset.IsZero() {
-			t.hasReset, t.reset = true, in.Reset.Sub(r.Heard)
+			t.hasReset, t.reset = true, mono.Of(in.Reset).Sub(r.Heard)
 		}
 		s.tallies[i] = t
 	}

@@ -9,6 +9,8 @@ package scope
 import (
 	"slices"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -27,7 +29,7 @@ const (
 type run struct {
 	class    pattern
 	spells   int
-	began    time.Time
+	began    mono.Time
 	admitted int // by the group, before it began
 }
 
@@ -37,7 +39,7 @@ type trial struct {
 	focus    focus
 	pace     float64 // at which calls got through before it
 	learned  float64 // the pace that they were held to
-	began    time.Time
+	began    mono.Time
 	admitted int
 }
 
@@ -46,7 +48,7 @@ func (t *trial) concerns(k *Kind) bool {
 	return t != nil && t.pattern.covers(k) && t.focus.covers(k)
 }
 
-func (t *trial) failed(now time.Time) bool {
+func (t *trial) failed(now mono.Time) bool {
 	before := t.pace * now.Sub(t.began).Seconds()
 	return before >= trialCalls && float64(t.admitted) < trialGain*before
 }
@@ -87,7 +89,7 @@ func (gs *Groups) beginTrial(g *Group, r *Refusal) bool {
 
 // ReviewTrials takes in a call that was admitted. The kinds that a trial released
 // may have slowed so much that no more refusals come to judge it by.
-func (gs *Groups) ReviewTrials(k *Kind, now time.Time) Change {
+func (gs *Groups) ReviewTrials(k *Kind, now mono.Time) Change {
 	if g := gs.Find(k); g == nil || g.trial != nil {
 		return Change{}
 	}
@@ -96,7 +98,7 @@ func (gs *Groups) ReviewTrials(k *Kind, now time.Time) Change {
 
 // judgeTrials undoes a trial that concerns k if it has gained nothing, and the
 // kinds that it released have been refused as well.
-func (gs *Groups) judgeTrials(k *Kind, now time.Time) Change {
+func (gs *Groups) judgeTrials(k *Kind, now mono.Time) Change {
 	for _, g := range gs.all {
 		t := g.trial
 		if !t.concerns(k) {

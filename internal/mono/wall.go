@@ -1,0 +1,50 @@
+package mono
+
+import "time"
+
+// Lead returns how far the wall clock has got ahead since the process began, by
+// being set or while the machine slept.
+func Lead() time.Duration {
+	if leadAt(time.Now()) == 0 {
+		return 0
+	}
+	return leadAt(readBoth())
+}
+
+// leadAt rounds, since the two clocks are read a moment apart.
+func leadAt(now time.Time) time.Duration {
+	return (now.Round(0).Sub(start) - now.Sub(start)).Round(time.Millisecond)
+}
+
+// readBoth is time.Now, tried again if the thread may have been paused between
+// reading the wall clock and the monotonic one.
+func readBoth() time.Time {
+	const tries, pause = 3, 100 * time.Microsecond
+	now := time.Now()
+	for range tries {
+		before := now
+		now = time.Now()
+		if now.Sub(before) < pause {
+			break
+		}
+	}
+	return now
+}
+
+// Wall returns t as the wall clock now has it.
+func (t Time) Wall() time.Time {
+	if t.IsZero() {
+		return time.Time{}
+	}
+	// By way of the present, so that the result has a monotonic reading too.
+	now := readBoth()
+	return now.Add(t.Add(Lead()).Sub(UnixNano(now.UnixNano())))
+}
+
+// OfWall is Of for any time, even one that was parsed.
+func OfWall(t time.Time) Time {
+	if !t.IsZero() && t.Round(0) == t { //nolint:staticcheck // == tells whether t has a monotonic reading
+		t = t.Add(-Lead())
+	}
+	return Of(t)
+}

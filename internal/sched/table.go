@@ -161,8 +161,11 @@ func (s *Scheduler) sweep(most worth, now mono.Time) {
 				h.forget(q)
 			}
 		}
-		if len(h.others) < before/2 {
-			h.others = maps.Collect(maps.All(h.others)) // a map never shrinks
+		if len(h.others) < before*7/8 {
+			// A map never shrinks, and grows further where keys come and go.
+			kept := make(map[quotaKey]*quota, len(h.others))
+			maps.Copy(kept, h.others)
+			h.others = kept
 		}
 		if h.main == nil && len(h.others) == 0 {
 			h.dropped = true

@@ -46,24 +46,29 @@ func (o *outcome) holds() bool { return o.Class.Holds() }
 // readOutcome classifies the attempt, and appends the quotas it reports to buf.
 func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 	o := &c.outcome
-	now := time.Now() // headers may name times by the wall clock
-	o.at = mono.Of(now)
+	o.at = mono.Now()
 	if c.resp == nil {
 		o.Class = classOfError(c.ctx, c.err)
 		c.decide(dialect.Unsaid)
 		return nil
 	}
-	s := dialect.Read(c.resp.Header, now.Add(c.permit.Sent().Sub(o.at)), now, c.permit.Clock(), buf)
+	s := dialect.Read(c.resp.Header, c.permit.Sent(), o.at, c.permit.Clock(), buf)
 	// A copy, since keeping any pointer in s would move buf to the heap.
 	o.bucket, o.scope = strings.Clone(s.Bucket), s.Scope
 	if c.resp.StatusCode == http.StatusSwitchingProtocols {
 		return s.Readings
 	}
 	body := c.readBody()
-	o.Meaning = c.classify(&s, body, now)
+	confirmed, wait := askRefused(c.policy.Refused, c.resp)
+	if confirmed {
+		s.Wait = max(s.Wait, wait)
+	}
+	if confirmed || !classify.Success(c.resp, &body) {
+		o.Meaning = c.classify(&s, body, confirmed)
+	}
 	c.decide(s.Advice)
 	if c.unexplained && c.resp.StatusCode < http.StatusBadRequest {
-		c.permit.Habits().NoteCure(now)
+		c.permit.Habits().NoteCure(o.at)
 	}
 	c.unexplained = o.Unexplained
 
@@ -72,7 +77,7 @@ func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 		return slices.DeleteFunc(s.Readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
 	}
 	if body.Bucket.Size > 0 {
-		return append(s.Readings, body.Bucket.Reading(now))
+		return append(s.Readings, body.Bucket.Reading(o.at))
 	}
 	return s.Readings
 }
@@ -100,13 +105,9 @@ func (c *call) isGraphQL() bool {
 	return graphql.Begins(start)
 }
 
-func (c *call) classify(s *dialect.Signals, body verdict.Verdict, now time.Time) classify.Meaning {
-	confirmed, wait := askRefused(c.policy.Refused, c.resp)
-	if confirmed {
-		s.Wait = max(s.Wait, wait)
-	}
+func (c *call) classify(s *dialect.Signals, body verdict.Verdict, confirmed bool) classify.Meaning {
 	m := classify.Response(c.resp, s, body, classify.Circumstances{
-		Now:       now,
+		Now:       c.outcome.at,
 		Habits:    c.permit.Habits(),
 		MaxPause:  c.policy.MaxPause,
 		Cost:      c.request.Cost,

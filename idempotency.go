@@ -47,11 +47,9 @@ type key struct {
 	honoured bool   // the server is said to deduplicate by it
 }
 
-// keyFor decides a call's key. chosen is the one from WithIdempotencyKey.
+// keyFor decides the key of a call that does more than read.
+// chosen is the one from WithIdempotencyKey.
 func keyFor(req *http.Request, body *replay.Body, p *policy, chosen string) key {
-	if safeMethod(req.Method) {
-		return key{}
-	}
 	trusted := p.Keys == KeysTrusted
 	if value := carriedKey(req.Header, p.KeyHeader); value != "" {
 		return key{value: value, honoured: trusted || !isUntrusted(value)}

@@ -32,9 +32,11 @@ func (c *call) resolve() error {
 	if p.Partition != nil {
 		r.Partition = sched.Digest(p.Partition(c.body.View(c.req)))
 	}
+	var model string
 	if p.limits.InferScope {
-		r.Kind = scope.KindOf(c.req, c.model())
+		model = c.model()
 	}
+	r.Shape = r.Kind.Read(c.req, model)
 	return nil
 }
 

@@ -160,13 +160,13 @@ func (t *Transport) current() (*settings, error) {
 // A redirect that turns a write into a GET is the exception. If it cannot be sent,
 // the error matches none of the first four, since the write itself was answered.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	c := call{transport: t, req: req, ctx: req.Context(), body: replay.Of(req)}
+	var c call
 	defer c.cleanUp()
-	if err := c.begin(); err != nil {
+	if err := c.begin(t, req); err != nil {
 		return nil, err
 	}
+	var last sched.Permit
 	for {
-		last := c.permit
 		if err := c.awaitPermit(); err != nil {
 			return c.giveUp(reasonFor(err), err)
 		}
@@ -186,6 +186,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if err := c.body.Recall(c.ctx); err != nil {
 			return c.giveUp(reasonBody, nil)
 		}
+		last = c.permit
 	}
 }
 
@@ -215,8 +216,9 @@ type call struct {
 	waited   time.Duration
 }
 
-func (c *call) begin() error {
-	req := c.req
+func (c *call) begin(t *Transport, req *http.Request) error {
+	c.transport, c.req, c.ctx = t, req, req.Context()
+	c.body.Take(req)
 	if req.URL == nil {
 		return errors.New("polite: nil Request.URL")
 	}
@@ -235,7 +237,9 @@ func (c *call) begin() error {
 	if err := c.resolve(); err != nil {
 		return err
 	}
-	c.key = keyFor(req, &c.body, c.policy, o.key)
+	if !safeMethod(r.Method) {
+		c.key = keyFor(req, &c.body, c.policy, o.key)
+	}
 	return nil
 }
 

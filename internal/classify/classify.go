@@ -8,6 +8,7 @@ import (
 
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/verdict"
 )
 
@@ -47,7 +48,7 @@ type Meaning struct {
 
 // Circumstances are what counts besides the response.
 type Circumstances struct {
-	Now       time.Time
+	Now       mono.Time
 	Habits    *Habits // of the host
 	MaxPause  time.Duration
 	Cost      limit.Cost // that the caller declared
@@ -65,12 +66,15 @@ const (
 	secondaryDoublings = 2
 )
 
-// Response returns the meaning of resp, whose headers gave s and whose body gave v.
+// Success reports whether resp, whose body gave v, shows no sign of trouble.
+func Success(resp *http.Response, v *verdict.Verdict) bool {
+	return resp.StatusCode < http.StatusBadRequest && v.Kind == verdict.None && verdict.OfHeader(resp) == verdict.None
+}
+
+// Response returns the meaning of resp, whose headers gave s and whose body gave
+// v. It is for one that is no Success, or is Confirmed.
 func Response(resp *http.Response, s *dialect.Signals, v verdict.Verdict, c Circumstances) Meaning {
 	v.Kind = max(v.Kind, verdict.OfHeader(resp))
-	if resp.StatusCode < http.StatusBadRequest && v.Kind == verdict.None && !c.Confirmed {
-		return Meaning{}
-	}
 	e := evidence{Circumstances: c, status: resp.StatusCode, body: v, hints: hintsOf(resp.Header, s, c.Now, c.Cost)}
 	m := e.byBody()
 	m.Begun = v.Begun && !c.Confirmed && !c.Declared

@@ -7,6 +7,7 @@ import (
 
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/mono"
 )
 
 // hints sums up what a response's headers say.
@@ -27,7 +28,7 @@ type hints struct {
 
 func (h *hints) hinted() bool { return h.hasWait || h.spent }
 
-func hintsOf(header http.Header, s *dialect.Signals, now time.Time, cost limit.Cost) hints {
+func hintsOf(header http.Header, s *dialect.Signals, now mono.Time, cost limit.Cost) hints {
 	h := hints{
 		hasWait: s.Asked, asked: s.Wait, grain: s.WaitGrain, bareReset: s.Reset,
 		retryAdvised: s.Advice == dialect.Retry, gitHub: isGitHub(header),

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -78,7 +80,7 @@ func flood() http.Header {
 
 func TestReadDoesNotAllocate(t *testing.T) {
 	for _, tt := range usual() {
-		h, now, clock := headers(tt.headers), today(), new(Clock)
+		h, now, clock := headers(tt.headers), mono.Of(today()), new(Clock)
 		assert.Zero(t, testing.AllocsPerRun(10, func() {
 			var buf [MaxReadings]Reading
 			Read(h, now, now, clock, buf[:])
@@ -89,7 +91,7 @@ func TestReadDoesNotAllocate(t *testing.T) {
 func BenchmarkRead(b *testing.B) {
 	run := func(name string, h http.Header) {
 		b.Run(name, func(b *testing.B) {
-			now, clock, buf := today(), new(Clock), make([]Reading, MaxReadings)
+			now, clock, buf := mono.Of(today()), new(Clock), make([]Reading, MaxReadings)
 			b.ReportAllocs()
 			for b.Loop() {
 				Read(h, now, now, clock, buf)

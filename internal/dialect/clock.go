@@ -5,6 +5,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // dateLag is how stale a Date may be without discrediting the estimate.
@@ -24,14 +26,14 @@ type Clock struct {
 
 func (c *Clock) offset() time.Duration { return time.Duration(c.state.Load() >> 1) }
 
-// observe takes in a Date written between sent and now, and returns an offset
-// that agrees with it even while other responses disagree.
-func (c *Clock) observe(date, sent, now time.Time) time.Duration {
+// observe takes in a Date written in the round trip that ended now, and returns
+// an offset that agrees with it even while other responses disagree.
+func (c *Clock) observe(date, now time.Time, roundTrip time.Duration) time.Duration {
 	least := date.Sub(now)
 	if least.Abs() >= 1<<62 {
 		return c.offset()
 	}
-	most := date.Add(time.Second + dateLag).Sub(sent)
+	most := least + roundTrip + time.Second + dateLag
 	for {
 		old := c.state.Load()
 		if offset := time.Duration(old >> 1); old != 0 && least <= offset && offset <= most {
@@ -47,10 +49,19 @@ func (c *Clock) observe(date, sent, now time.Time) time.Duration {
 // A timeline moves the times in one response onto our clock.
 type timeline struct {
 	clock     *Clock
-	sent, now time.Time
-	date      string // the Date header, left unparsed until it is needed
+	sent, now mono.Time
+	wallNow   time.Time // zero until it is needed
+	date      string    // the Date header, left unparsed until it is needed
 	offset    time.Duration
 	synced    bool
+}
+
+// wall returns now by the wall clock.
+func (t *timeline) wall() time.Time {
+	if t.wallNow.IsZero() {
+		t.wallNow = time.Unix(0, t.now.Add(mono.Lead()).UnixNano())
+	}
+	return t.wallNow
 }
 
 // local returns m as a delay by our clock, or no moment if that overflows.
@@ -61,7 +72,7 @@ func (t *timeline) local(m moment) moment {
 	if !t.synced {
 		t.synced = true
 		if date, grain := parseDate(t.date); grain != 0 && grain <= time.Second {
-			t.offset = t.clock.observe(date, t.sent, t.now)
+			t.offset = t.clock.observe(date, t.wall(), t.now.Sub(t.sent))
 		} else {
 			t.offset = t.clock.offset()
 		}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // lateness reads a response written at the instant at by a server whose clock
@@ -22,7 +24,7 @@ func lateness(clock *Clock, sent, at, now time.Time, skew time.Duration) time.Du
 		"X-Ratelimit-Remaining": {"1"},
 		"X-Ratelimit-Reset":     {strconv.FormatInt(reset.Unix(), 10)},
 	}
-	return Read(h, sent, now, clock, nil).Readings[0].Reset.Sub(reset.Add(-skew))
+	return Read(h, mono.Of(sent), mono.Of(now), clock, nil).Readings[0].Reset.Sub(mono.Of(reset.Add(-skew)))
 }
 
 func TestClockIsNeverEarlyAndImproves(t *testing.T) {
@@ -54,9 +56,9 @@ func TestClockFollowsAClockThatIsSet(t *testing.T) {
 
 func TestClockToleratesASlightlyStaleDate(t *testing.T) {
 	var clock Clock
-	clock.observe(today(), today(), today())
+	clock.observe(today(), today(), 0)
 	later := today().Add(sec + dateLag/2)
-	assert.Zero(t, clock.observe(today(), later, later))
+	assert.Zero(t, clock.observe(today(), later, 0))
 }
 
 func TestClockIsRememberedWithoutADate(t *testing.T) {
@@ -65,13 +67,13 @@ func TestClockIsRememberedWithoutADate(t *testing.T) {
 	lateness(&clock, now, now, now, 10*time.Minute)
 	for _, date := range []string{"", "Date: never", "Date: Fri, 31 Dec 9999 23:59:59 GMT", dated + "Age: 5"} {
 		h := headers("Retry-After: Sat, 14 Mar 2026 12:10:30 GMT\n" + date)
-		assert.Equal(t, 30*sec, Read(h, now, now, &clock, nil).Wait, date)
+		assert.Equal(t, 30*sec, Read(h, mono.Of(now), mono.Of(now), &clock, nil).Wait, date)
 	}
 }
 
 func TestDateIsReadOnlyWhenNeeded(t *testing.T) {
 	var clock Clock
-	Read(headers(dated+epoch+"\nX-RateLimit-Reset-After: 30\nRetry-After: 3"), today(), today(), &clock, nil)
+	Read(headers(dated+epoch+"\nX-RateLimit-Reset-After: 30\nRetry-After: 3"), mono.Of(today()), mono.Of(today()), &clock, nil)
 	assert.Zero(t, clock.state.Load())
 }
 

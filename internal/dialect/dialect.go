@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // MaxReadings is the most quotas Read reports for one response.
@@ -31,7 +33,7 @@ type Reading struct {
 	Unit      string        // "" for requests, otherwise lower case, such as "tokens"
 	Limit     int64         // stated, or used plus remaining; 0 if unknown
 	Remaining int64         // stated, or limit minus used; can exceed Limit
-	Reset     time.Time     // on the local clock; zero if not stated; may be past
+	Reset     mono.Time     // zero if not stated; may be past
 	Grain     time.Duration // resolution of the stated reset
 	Window    time.Duration // 0 if not stated
 	Refills   bool          // the quota is known to refill continuously: Reset means "full"
@@ -73,7 +75,7 @@ type Signals struct {
 // sent at sent and answered at now. Readings are appended to buf[:0]. The
 // result does not depend on the map's order or on the letter case of its keys,
 // except that a Reading's Name may be one of them.
-func Read(h http.Header, sent, now time.Time, clock *Clock, buf []Reading) Signals {
+func Read(h http.Header, sent, now mono.Time, clock *Clock, buf []Reading) Signals {
 	if len(h) == 0 {
 		return Signals{Readings: buf[:0]}
 	}
@@ -122,7 +124,7 @@ func interpret(fields []field, t *timeline, cached bool, buf []Reading) Signals 
 		case f.role < roleRemaining:
 			s.readLabel(f)
 		case !cached:
-			qs = qs.read(f, t.now)
+			qs = qs.read(f, t)
 		}
 	}
 	wait := w.best()
@@ -221,7 +223,7 @@ func (w *waits) read(f *field, t *timeline) {
 		if f.has(byCategory) {
 			text, _, _ = strings.Cut(text, ":")
 		}
-		m := t.local(parseMoment(text, f.tick(), t.now))
+		m := t.local(parseMoment(text, f.tick(), t))
 		m.after = max(m.after, 0)
 		longest := &w.coarse
 		if m.grain < time.Second {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 	sec = time.Second
 )
 
-func read(h http.Header) Signals { return Read(h, today(), today(), new(Clock), nil) }
+func read(h http.Header) Signals { return Read(h, mono.Of(today()), mono.Of(today()), new(Clock), nil) }
 
 // describe writes a reading as "name remaining/limit unit in reset±grain per
 // window refills", leaving out what is zero.
@@ -29,7 +31,7 @@ func describe(readings []Reading) []string {
 			s += " " + r.Unit
 		}
 		if !r.Reset.IsZero() {
-			s += fmt.Sprintf(" in %v±%v", r.Reset.Sub(today()), r.Grain)
+			s += fmt.Sprintf(" in %v±%v", r.Reset.Sub(mono.Of(today())), r.Grain)
 		}
 		if r.Window != 0 {
 			s += fmt.Sprintf(" per %v", r.Window)
@@ -167,16 +169,10 @@ func TestKeywordsAreFoundAtAnyOffset(t *testing.T) {
 
 func TestReadingsGoIntoBuf(t *testing.T) {
 	buf := make([]Reading, 2)
-	s := Read(headers(delay), today(), today(), new(Clock), buf)
+	s := Read(headers(delay), mono.Of(today()), mono.Of(today()), new(Clock), buf)
 	require.Len(t, s.Readings, 1)
 	assert.Same(t, &buf[0], &s.Readings[0])
-	assert.Empty(t, Read(nil, today(), today(), new(Clock), buf).Readings)
-}
-
-func TestResetKeepsTheMonotonicReading(t *testing.T) {
-	now := time.Now()
-	h := headers(fmt.Sprint("X-RateLimit-Remaining: 1\nX-RateLimit-Reset: ", now.Unix()+30))
-	assert.Contains(t, Read(h, now, now, new(Clock), nil).Readings[0].Reset.String(), " m=")
+	assert.Empty(t, Read(nil, mono.Of(today()), mono.Of(today()), new(Clock), buf).Readings)
 }
 
 func TestUnixTimeInTheYear2000(t *testing.T) {
@@ -184,7 +180,7 @@ func TestUnixTimeInTheYear2000(t *testing.T) {
 		now := time.Now()
 		for _, value := range []int64{30, now.Unix() + 30, now.UnixMilli() + 30_000} {
 			h := headers(fmt.Sprint("Retry-After: ", value))
-			assert.Equal(t, 30*sec, Read(h, now, now, new(Clock), nil).Wait, value)
+			assert.Equal(t, 30*sec, Read(h, mono.Of(now), mono.Of(now), new(Clock), nil).Wait, value)
 		}
 	})
 }

@@ -69,7 +69,7 @@ func unquote(s string) string {
 }
 
 // parse reads one member of a list: items and parameters between semicolons.
-func (q *quota) parse(list *members, now time.Time) {
+func (q *quota) parse(list *members, t *timeline) {
 	for rest, first := list.text, true; rest != ""; first = false {
 		var item string
 		item, rest = cut(rest, ';')
@@ -81,7 +81,7 @@ func (q *quota) parse(list *members, now time.Time) {
 		if first { // "limit=20, remaining=3": the members of a line make one quota
 			q.index = list.line
 		}
-		q.parseParam(strings.ToLower(key), unquote(trim(value)), now)
+		q.parseParam(strings.ToLower(key), unquote(trim(value)), t)
 	}
 	// A proposed revision of the IETF draft renames t to w.
 	if q.named && q.from.role == roleLimit && !q.reset.stated() && q.window > 0 {
@@ -149,7 +149,7 @@ func (q *quota) setUsage(s string) bool {
 	return true
 }
 
-func (q *quota) parseParam(key, value string, now time.Time) {
+func (q *quota) parseParam(key, value string, t *timeline) {
 	n, ok := parseCount(value)
 	switch key {
 	case "r", "a", "remaining":
@@ -159,7 +159,7 @@ func (q *quota) parseParam(key, value string, now time.Time) {
 	case "q", "limit", "total":
 		q.limit = cmp.Or(n, q.limit)
 	case "t", "reset", "resets":
-		q.reset = parseMoment(value, time.Second, now)
+		q.reset = parseMoment(value, time.Second, t)
 	case "w", "window":
 		q.window = parseWindow(value, time.Second)
 	case "qu":

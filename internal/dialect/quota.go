@@ -46,7 +46,7 @@ func (q *quota) fill(other *quota) {
 type quotas []quota
 
 // read takes in one header.
-func (qs quotas) read(f *field, now time.Time) quotas {
+func (qs quotas) read(f *field, t *timeline) quotas {
 	list := members{lines: f.lines}
 	for list.next() {
 		at := slot{index: list.index}
@@ -61,7 +61,7 @@ func (qs quotas) read(f *field, now time.Time) quotas {
 		switch {
 		case q == nil && f.role >= roleWindow:
 		case f.role == roleReset:
-			q.reset = q.reset.or(parseMoment(list.text, f.tick(), now))
+			q.reset = q.reset.or(parseMoment(list.text, f.tick(), t))
 		case f.role == roleWindow:
 			q.window = cmp.Or(q.window, parseWindow(list.text, f.tick()))
 		case q != nil && f.role != rolePolicy && q.setAmount(f.role, list.text):
@@ -70,7 +70,7 @@ func (qs quotas) read(f *field, now time.Time) quotas {
 			q = &qs[len(qs)-1]
 			q.slot, q.from, q.key, q.remaining, q.used = at, f.name, f.key, unknown, unknown
 			if !q.setAmount(f.role, list.text) {
-				q.parse(&list, now)
+				q.parse(&list, t)
 			}
 			if earlier := qs[:len(qs)-1]; earlier.absorb(q) {
 				qs = earlier

@@ -49,7 +49,7 @@ func (t *triple) read(line *timeline, r *Reading) bool {
 		return false
 	}
 	*r = Reading{Name: t.remaining.key, Limit: limit, Remaining: remaining}
-	if m := line.local(numericMoment(reset, 0, time.Second, time.Second, line.now)); m.stated() {
+	if m := line.local(numericMoment(reset, 0, time.Second, time.Second, line)); m.stated() {
 		r.Reset, r.Grain = line.now.Add(m.after), m.grain
 	}
 	return true

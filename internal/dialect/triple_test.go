@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 func FuzzTripleAgreesWithTheGeneralReader(f *testing.F) {
@@ -23,7 +25,7 @@ func FuzzTripleAgreesWithTheGeneralReader(f *testing.F) {
 			prefix(1) + "Ratelimit-Remaining": {remaining},
 			prefix(2) + "Ratelimit-Reset":     {reset},
 		}
-		line := timeline{clock: new(Clock), sent: today(), now: today()}
+		line := timeline{clock: new(Clock), sent: mono.Of(today()), now: mono.Of(today())}
 		var fields []field
 		for key, lines := range h {
 			fields = insert(fields, key, lines)
@@ -32,6 +34,6 @@ func FuzzTripleAgreesWithTheGeneralReader(f *testing.F) {
 			line.date = "Sat, 14 Mar 2026 12:00:09 GMT"
 			h.Set("Date", line.date)
 		}
-		require.Equal(t, interpret(fields, &line, false, nil), Read(h, today(), today(), new(Clock), nil))
+		require.Equal(t, interpret(fields, &line, false, nil), Read(h, mono.Of(today()), mono.Of(today()), new(Clock), nil))
 	})
 }

@@ -126,12 +126,12 @@ func (m moment) or(other moment) moment {
 }
 
 // parseMoment reads a delay in ticks or with units, a Unix time or a date.
-func parseMoment(s string, tick time.Duration, now time.Time) moment {
+func parseMoment(s string, tick time.Duration, t *timeline) moment {
 	whole, nanos, ok := parseDecimal(s)
 	if !ok {
 		if strings.Contains(s, ":") {
 			at, grain := parseDate(s)
-			return until(at, grain, now)
+			return until(at, grain, t.wall())
 		}
 		return parseDelay(s)
 	}
@@ -139,17 +139,17 @@ func parseMoment(s string, tick time.Duration, now time.Time) moment {
 	if strings.Contains(strings.TrimSuffix(s, ".0"), ".") { // Shopify writes whole seconds as N.0
 		grain = time.Millisecond
 	}
-	return numericMoment(whole, nanos, grain, tick, now)
+	return numericMoment(whole, nanos, grain, tick, t)
 }
 
 // numericMoment takes whole.nanos for a Unix time, or else for a delay in ticks.
-func numericMoment(whole, nanos int64, grain, tick time.Duration, now time.Time) moment {
+func numericMoment(whole, nanos int64, grain, tick time.Duration, t *timeline) moment {
 	for perSecond := int64(1); perSecond <= 1e9 && whole/perSecond > year; perSecond *= 1000 {
-		if isUnix(whole/perSecond, now) {
+		if isUnix(whole/perSecond, t.wall()) {
 			if perSecond > 1 {
 				grain = time.Millisecond
 			}
-			return until(time.Unix(whole/perSecond, (whole%perSecond*1e9+nanos)/perSecond), grain, now)
+			return until(time.Unix(whole/perSecond, (whole%perSecond*1e9+nanos)/perSecond), grain, t.wall())
 		}
 	}
 	if d, ok := scale(whole, nanos, tick); ok {

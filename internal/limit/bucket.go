@@ -17,17 +17,15 @@ const absorbed = 0.02
 // CatchUp returns the time from which to count the gap, in seconds, after a
 // call that was due at slot and went at now.
 func CatchUp(slot, now mono.Time, gap float64) mono.Time {
-	if slot == now {
-		return now
-	}
 	return min(now, slot.Add(Seconds(gap*absorbed)))
 }
 
 // bucket is a leaky bucket, or with a burst a token bucket. It holds no
 // reservation for the future: the queue decides who waits.
 type bucket struct {
-	tokens *rate.Limiter
-	last   mono.Time // a Limiter mints tokens if its time ever runs backwards
+	tokens  *rate.Limiter
+	last    mono.Time // a Limiter mints tokens if its time ever runs backwards
+	lastStd time.Time
 }
 
 func newBucket(r Rule) *bucket {
@@ -37,10 +35,17 @@ func newBucket(r Rule) *bucket {
 // advance moves the bucket's time on to t, and returns it.
 func (b *bucket) advance(t mono.Time) time.Time {
 	b.last = max(b.last, t)
-	return b.last.Std()
+	b.lastStd = b.last.Std()
+	return b.lastStd
 }
 
-func (b *bucket) tokensAt(t mono.Time) float64 { return b.tokens.TokensAt(t.Std()) }
+// tokensAt takes a time before the last for that one.
+func (b *bucket) tokensAt(t mono.Time) float64 {
+	if t.After(b.last) {
+		return b.tokens.TokensAt(t.Std())
+	}
+	return b.tokens.TokensAt(b.lastStd)
+}
 
 func (b *bucket) retune(r Rule, now mono.Time) {
 	at := b.advance(now)
@@ -48,7 +53,7 @@ func (b *bucket) retune(r Rule, now mono.Time) {
 	b.tokens.SetBurstAt(at, int(r.capacity()))
 }
 
-func (b *bucket) due(r Rule, now mono.Time, ahead, n int64) mono.Time {
+func (b *bucket) due(r *Rule, now mono.Time, ahead, n int64) mono.Time {
 	need := float64(ahead + min(n, r.capacity()))
 	from := b.last
 	if ahead > 0 {
@@ -61,8 +66,11 @@ func (b *bucket) due(r Rule, now mono.Time, ahead, n int64) mono.Time {
 	return from.Add(Seconds(missing / r.PerSecond()))
 }
 
-func (b *bucket) spend(r Rule, slot, now mono.Time, n int64) {
-	at := b.advance(CatchUp(slot, now, float64(n)/r.PerSecond()))
+func (b *bucket) spend(r *Rule, slot, now mono.Time, n int64) {
+	if slot != now {
+		now = CatchUp(slot, now, float64(n)/r.PerSecond())
+	}
+	at := b.advance(now)
 	if n > r.capacity() {
 		// A Limiter turns down more than its burst, but it can run into debt.
 		b.tokens.SetBurstAt(at, int(n))
@@ -71,7 +79,7 @@ func (b *bucket) spend(r Rule, slot, now mono.Time, n int64) {
 	b.tokens.ReserveN(at, int(n))
 }
 
-func (b *bucket) refund(_ Rule, _, now mono.Time, n int64) {
+func (b *bucket) refund(_ *Rule, _, now mono.Time, n int64) {
 	b.tokens.ReserveN(b.advance(now), -int(n))
 }
 
@@ -82,6 +90,6 @@ func (b *bucket) stillHolds(r Rule, then mono.Time, n int64) int64 {
 	return int64(max(0, float64(n)-drained))
 }
 
-func (b *bucket) used(r Rule, now mono.Time) int64 {
-	return int64(math.Ceil(float64(r.capacity()) - b.tokensAt(max(b.last, now)) - roundingError))
+func (b *bucket) used(r *Rule, now mono.Time) int64 {
+	return int64(math.Ceil(float64(r.capacity()) - b.tokensAt(now) - roundingError))
 }

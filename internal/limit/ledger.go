@@ -65,7 +65,7 @@ func (l *Ledger) restore(now time.Duration) counter {
 	owed := int64(min(math.Ceil(max(0, l.Full-now).Seconds()*l.PerSecond()), math.MaxInt32))
 	since := timeOf(l.Full - l.Refill(owed))
 	b := newBucket(l.Rule)
-	b.spend(l.Rule, since, since, owed)
+	b.spend(&l.Rule, since, since, owed)
 	return b
 }
 
@@ -96,18 +96,18 @@ func (l *Ledger) Due(now time.Duration, ahead, n, keep int64) time.Duration {
 	} else {
 		rule.N -= keep
 	}
-	due := l.restore(now).due(rule, timeOf(now), ahead, min(n, rule.capacity()))
+	due := l.restore(now).due(&rule, timeOf(now), ahead, min(n, rule.capacity()))
 	// The count of the windows before one that is booked ahead is no longer known.
 	earliest := timeOf(max(now, l.Opens))
 	return sinceEpoch(min(max(due, earliest), timeOf(now+Forever)))
 }
 
 // Used returns how much of the capacity is spent or booked at a time.
-func (l *Ledger) Used(at time.Duration) int64 { return l.restore(at).used(l.Rule, timeOf(at)) }
+func (l *Ledger) Used(at time.Duration) int64 { return l.restore(at).used(&l.Rule, timeOf(at)) }
 
 // WindowEnd returns the end of the Fixed window that a call at this time draws on.
 func (l *Ledger) WindowEnd(at time.Duration) time.Duration {
-	end, _ := (&fixed{end: timeOf(l.Ends)}).window(l.Rule, timeOf(at))
+	end, _ := (&fixed{end: timeOf(l.Ends)}).window(&l.Rule, timeOf(at))
 	return sinceEpoch(end)
 }
 
@@ -118,7 +118,7 @@ func (l *Ledger) Spend(at time.Duration, n int64) {
 		return
 	}
 	c := l.restore(at)
-	c.spend(l.Rule, timeOf(at), timeOf(at), min(n, math.MaxInt))
+	c.spend(&l.Rule, timeOf(at), timeOf(at), min(n, math.MaxInt))
 	l.save(c)
 	l.Full = min(l.Full, at+Forever)
 }
@@ -144,7 +144,7 @@ func (l *Ledger) Refund(then, now time.Duration, n int64) {
 		return // the clock has been set back since, so its window is unknown
 	}
 	c := l.restore(now)
-	c.refund(l.Rule, timeOf(then), timeOf(now), n)
+	c.refund(&l.Rule, timeOf(then), timeOf(now), n)
 	l.save(c)
 }
 

@@ -13,14 +13,14 @@ type fixed struct {
 }
 
 // window returns the end of the window that holds now, and its count.
-func (f *fixed) window(r Rule, now mono.Time) (mono.Time, int64) {
+func (f *fixed) window(r *Rule, now mono.Time) (mono.Time, int64) {
 	if now.Before(f.end) {
 		return f.end, f.count
 	}
 	return now.Add(r.Per - time.Duration(now.UnixNano())%r.Per), 0
 }
 
-func (f *fixed) due(r Rule, now mono.Time, ahead, n int64) mono.Time {
+func (f *fixed) due(r *Rule, now mono.Time, ahead, n int64) mono.Time {
 	end, count := f.window(r, now)
 	if ahead+n <= r.N-count {
 		return 0
@@ -29,18 +29,18 @@ func (f *fixed) due(r Rule, now mono.Time, ahead, n int64) mono.Time {
 	return end.Add(Seconds(float64(max(0, whole-1)) * r.Per.Seconds()))
 }
 
-func (f *fixed) spend(r Rule, _, now mono.Time, n int64) {
+func (f *fixed) spend(r *Rule, _, now mono.Time, n int64) {
 	f.end, f.count = f.window(r, now)
 	f.count += n
 }
 
-func (f *fixed) refund(r Rule, then, _ mono.Time, n int64) {
+func (f *fixed) refund(r *Rule, then, _ mono.Time, n int64) {
 	if !then.Before(f.end.Add(-r.Per)) {
 		f.count = max(0, f.count-n)
 	}
 }
 
-func (f *fixed) used(r Rule, now mono.Time) int64 {
+func (f *fixed) used(r *Rule, now mono.Time) int64 {
 	_, count := f.window(r, now)
 	return count
 }
@@ -51,7 +51,7 @@ type wallFixed struct {
 	lead  func() time.Duration // as mono.Lead
 }
 
-func (w *wallFixed) due(r Rule, now mono.Time, ahead, n int64) mono.Time {
+func (w *wallFixed) due(r *Rule, now mono.Time, ahead, n int64) mono.Time {
 	lead := w.lead()
 	due := w.fixed.due(r, now.Add(lead), ahead, n)
 	if due.IsZero() {
@@ -60,20 +60,20 @@ func (w *wallFixed) due(r Rule, now mono.Time, ahead, n int64) mono.Time {
 	return due.Add(-lead)
 }
 
-func (w *wallFixed) spend(r Rule, slot, now mono.Time, n int64) {
+func (w *wallFixed) spend(r *Rule, slot, now mono.Time, n int64) {
 	w.fixed.spend(r, slot, now.Add(w.lead()), n)
 }
 
-func (w *wallFixed) refund(r Rule, then, now mono.Time, n int64) {
+func (w *wallFixed) refund(r *Rule, then, now mono.Time, n int64) {
 	w.fixed.refund(r, then.Add(w.lead()), now, n)
 }
 
-func (w *wallFixed) used(r Rule, now mono.Time) int64 { return w.fixed.used(r, now.Add(w.lead())) }
+func (w *wallFixed) used(r *Rule, now mono.Time) int64 { return w.fixed.used(r, now.Add(w.lead())) }
 
 // sliding never allows more than N in any period.
 type sliding struct{ Log }
 
-func (s *sliding) due(r Rule, now mono.Time, ahead, n int64) mono.Time {
+func (s *sliding) due(r *Rule, now mono.Time, ahead, n int64) mono.Time {
 	whole := (ahead + n - 1) / r.N
 	due := s.Frees(r.N-(ahead+n-whole*r.N), r.Per)
 	if whole == 0 {
@@ -82,12 +82,12 @@ func (s *sliding) due(r Rule, now mono.Time, ahead, n int64) mono.Time {
 	return max(due, now).Add(Seconds(float64(whole) * r.Per.Seconds()))
 }
 
-func (s *sliding) spend(r Rule, _, now mono.Time, n int64) { s.Add(now, n, r.Per) }
+func (s *sliding) spend(r *Rule, _, now mono.Time, n int64) { s.Add(now, n, r.Per) }
 
-func (s *sliding) refund(r Rule, then, now mono.Time, n int64) {
+func (s *sliding) refund(r *Rule, then, now mono.Time, n int64) {
 	if now.Sub(then) < r.Per {
 		s.Remove(then, n) // from later entries too: an extra cost was recorded when it was settled
 	}
 }
 
-func (s *sliding) used(r Rule, now mono.Time) int64 { return s.Count(now, r.Per) }
+func (s *sliding) used(r *Rule, now mono.Time) int64 { return s.Count(now, r.Per) }

@@ -13,7 +13,7 @@ func Lead() time.Duration {
 
 // leadAt rounds, since the two clocks are read a moment apart.
 func leadAt(now time.Time) time.Duration {
-	return (now.Round(0).Sub(start) - now.Sub(start)).Round(time.Millisecond)
+	return UnixNano(now.UnixNano()).Sub(Of(now)).Round(time.Millisecond)
 }
 
 // readBoth is time.Now, tried again if the thread may have been paused between

@@ -41,7 +41,7 @@ func (in *inference) addPace(w *Wait, p *Pacer, due mono.Time) {
 }
 
 // reviewBorrowed gives up a borrowed pace that does harm, as c is sent.
-func (in *inference) reviewBorrowed(p *Pacer, c Call) {
+func (in *inference) reviewBorrowed(p *Pacer, c *Call) {
 	if !in.isBorrowed(p) {
 		return
 	}

@@ -106,7 +106,7 @@ func (h *hold) next(w *Wait, f *flight, paced bool) {
 	}
 }
 
-func (h *hold) sent(f *flight, c Call) {
+func (h *hold) sent(f *flight, c *Call) {
 	if h.widening.IsZero() {
 		h.widening = c.Sent
 	}
@@ -121,7 +121,7 @@ func (h *hold) sent(f *flight, c Call) {
 }
 
 // dropProbe takes in the end of a call that says nothing of the limit.
-func (h *hold) dropProbe(c Call) { h.probing = h.probing && c.Seq <= h.covered }
+func (h *hold) dropProbe(c *Call) { h.probing = h.probing && c.Seq <= h.covered }
 
 // reopen ends an episode.
 func (h *hold) reopen(now mono.Time) {
@@ -144,12 +144,12 @@ func (h *hold) admit() {
 }
 
 // covers reports whether a refusal of c belongs to an episode already begun.
-func (h *hold) covers(c Call) bool { return h.streak > 0 || c.Seq <= h.covered }
+func (h *hold) covers(c *Call) bool { return h.streak > 0 || c.Seq <= h.covered }
 
 // passIsolated lets a bare refusal of c pass without a hold if it is far from others,
 // and reports whether it did. The very next call after a refused one is not:
 // that is how an exhausted limit looks.
-func (h *hold) passIsolated(f *flight, c Call) bool {
+func (h *hold) passIsolated(f *flight, c *Call) bool {
 	follows := c.Seq == f.last && h.lastRefused == f.beforeLast
 	h.lastRefused = c.Seq
 	if follows || !h.admitted || h.spacing < isolatedEvery {
@@ -161,7 +161,7 @@ func (h *hold) passIsolated(f *flight, c Call) bool {
 
 // begin holds calls after the refusal of c, for no more than longest unless the
 // server names a wait.
-func (h *hold) begin(f *flight, c Call, now mono.Time, a *Answer, longest time.Duration, backoff func(int) time.Duration) {
+func (h *hold) begin(f *flight, c *Call, now mono.Time, a *Answer, longest time.Duration, backoff func(int) time.Duration) {
 	wait := a.Wait
 	// Calls that were already in flight share the hold of the first.
 	if c.Seq > h.covered {

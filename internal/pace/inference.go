@@ -64,7 +64,7 @@ func (in *inference) next(w *Wait, p *Pacer, now mono.Time) {
 	}
 }
 
-func (in *inference) sent(p *Pacer, c Call, slot mono.Time) {
+func (in *inference) sent(p *Pacer, c *Call, slot mono.Time) {
 	in.reviewBorrowed(p, c)
 	s, now := &in.search, c.Sent
 	at, due := in.retestDue(&p.traffic, now)
@@ -92,7 +92,7 @@ func (in *inference) admitted(f *flight, now mono.Time) {
 }
 
 // refused explains the refusal of c.
-func (in *inference) refused(p *Pacer, c Call, now mono.Time, a *Answer) refusalKind {
+func (in *inference) refused(p *Pacer, c *Call, now mono.Time, a *Answer) refusalKind {
 	fresh, hadWindow := c.Seq > p.hold.covered, in.slots.window > 0
 	if !fresh {
 		in.search.stopped.uncount()
@@ -116,7 +116,7 @@ func (in *inference) unpacedService(p *Pacer, now mono.Time) bool {
 }
 
 // trim lowers the pace after an isolated refusal, once for all calls in flight.
-func (in *inference) trim(p *Pacer, c Call, now mono.Time) {
+func (in *inference) trim(p *Pacer, c *Call, now mono.Time) {
 	s := &in.search
 	if c.Seq <= s.trimmed {
 		return

@@ -32,10 +32,10 @@ func (r meteredReply) answer(heard mono.Time) Answer {
 	if !r.silent {
 		a.Readings = []dialect.Reading{{Name: "quota", Limit: r.limit, Remaining: r.remaining, Window: r.window}}
 		if r.reset > 0 {
-			a.Readings[0].Reset, a.Readings[0].Grain = heard.Add(roundUp(r.reset)).Std(), time.Second
+			a.Readings[0].Reset, a.Readings[0].Grain = heard.Add(roundUp(r.reset)), time.Second
 		}
 		if !r.resetAt.IsZero() {
-			a.Readings[0].Reset = truncate(r.resetAt.Add(time.Second-1), time.Second).Std()
+			a.Readings[0].Reset = truncate(r.resetAt.Add(time.Second-1), time.Second)
 		}
 	}
 	return a

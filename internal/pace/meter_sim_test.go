@@ -114,11 +114,11 @@ func (r *meteredRun) advance(client int) {
 func (r *meteredRun) advanceFirst(fl *meteredCalls) (done bool) {
 	p, call := r.pacers[fl.client], fl.waiting[0]
 	demand := Demand{Route: call.route, Reserve: fl.reserve, Scout: true}
-	w := p.Next(r.now, demand, meteredOptions())
+	w := p.Next(r.now, &demand, meteredOptions())
 	due := w.Eased
 	if fl.deadline > 0 {
 		latest := call.since.Add(fl.deadline)
-		if !w.Paced.Before(latest) && p.Challenge(r.now, demand, meteredOptions()) {
+		if !w.Paced.Before(latest) && p.Challenge(r.now, &demand, meteredOptions()) {
 			return r.advanceFirst(fl)
 		}
 		if !w.Held.Before(latest) || !r.now.Before(latest) {
@@ -143,7 +143,7 @@ func (r *meteredRun) advanceFirst(fl *meteredCalls) (done bool) {
 func (r *meteredRun) send(fl *meteredCalls, call meteredCall) {
 	r.seq++
 	c := Call{Seq: r.seq, ID: r.seq, Sent: r.now, Queued: r.now.After(call.since), Route: call.route, Reserve: fl.reserve}
-	r.pacers[fl.client].Sent(c, r.now)
+	r.pacers[fl.client].Sent(&c, r.now)
 	r.after(r.travel(), func() {
 		reply, delay := r.server(r.now, c.Route), r.travel()
 		if !reply.refused {
@@ -157,7 +157,7 @@ func (r *meteredRun) finish(fl *meteredCalls, call meteredCall, c Call, reply me
 	a := reply.answer(r.now)
 	a.Wait += r.upTo(a.Wait / 20)
 	backoff := func(n int) time.Duration { return 250 * time.Millisecond << min(n, 6) }
-	r.pacers[fl.client].Answered(c, r.now, a, meteredOptions(), backoff)
+	r.pacers[fl.client].Answered(&c, r.now, &a, meteredOptions(), backoff)
 	if reply.refused {
 		fl.refused++
 		fl.waiting = slices.Insert(fl.waiting, 0, call)

@@ -119,9 +119,9 @@ func TestReserveOfEverythingStillLetsACallGo(t *testing.T) {
 func TestRemainderTooLargeForAFloat(t *testing.T) {
 	now := meteredStart()
 	p, c := New(now), Call{Seq: 1, Sent: now}
-	p.Sent(c, now)
-	reading := dialect.Reading{Name: "quota", Remaining: math.MaxInt64, Reset: now.Add(time.Minute).Std(), Grain: time.Second}
-	p.Answered(c, now, Answer{Verdict: Admitted, Readings: []dialect.Reading{reading}}, meteredOptions(), nil)
+	p.Sent(&c, now)
+	reading := dialect.Reading{Name: "quota", Remaining: math.MaxInt64, Reset: now.Add(time.Minute), Grain: time.Second}
+	p.Answered(&c, now, &Answer{Verdict: Admitted, Readings: []dialect.Reading{reading}}, meteredOptions(), nil)
 	assert.EqualValues(t, math.MaxInt64, p.State(now, meteredOptions()).Remaining)
 	assert.EqualValues(t, math.MaxInt64, p.Budgets(now, meteredOptions())[0].Remaining)
 }
@@ -136,7 +136,7 @@ func TestClonedMetersShareNothing(t *testing.T) {
 	clone, now := original.meters.clone(), original.LastUsed()
 	assert.Empty(t, clone.all[0].coverage.exemptCalls)
 	for i := range uint64(2 * maxRoutes) {
-		c := Call{Seq: 1<<20 + i, Sent: now, Route: 1 + i}
+		c := &Call{Seq: 1<<20 + i, Sent: now, Route: 1 + i}
 		clone.sent(&flight{}, c)
 		a := meteredReply{silent: i%2 == 0, limit: 50, remaining: 9}.answer(now)
 		clone.read(&flight{}, c, now, &a)

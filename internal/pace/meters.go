@@ -34,7 +34,7 @@ func (ms *meters) clone() meters {
 	return clone
 }
 
-func (ms *meters) next(w *Wait, f *flight, now mono.Time, d Demand, o *Options) {
+func (ms *meters) next(w *Wait, f *flight, now mono.Time, d *Demand, o *Options) {
 	for i := range ms.all {
 		if m := &ms.all[i]; m.coverage.includes(d.Route) {
 			m.next(w, f, now, m.charge(d.Cost, d.Reserve), o.Spread)
@@ -42,12 +42,12 @@ func (ms *meters) next(w *Wait, f *flight, now mono.Time, d Demand, o *Options) 
 	}
 }
 
-func (ms *meters) sent(f *flight, c Call) {
+func (ms *meters) sent(f *flight, c *Call) {
 	for i := range ms.all {
 		m := &ms.all[i]
 		ch := m.charge(c.Cost, c.Reserve)
 		if m.coverage.includes(c.Route) {
-			m.sent(f, &c, ch)
+			m.sent(f, c, ch)
 		} else {
 			m.coverage.exempt(f, c.Seq, ch.cost)
 		}
@@ -55,7 +55,7 @@ func (ms *meters) sent(f *flight, c Call) {
 }
 
 // followsReset reports whether c, just sent, is the first after a reported reset.
-func (ms *meters) followsReset(c Call) bool {
+func (ms *meters) followsReset(c *Call) bool {
 	for i := range ms.all {
 		if ms.all[i].scoutSent == c.Sent {
 			return true
@@ -66,26 +66,26 @@ func (ms *meters) followsReset(c Call) bool {
 
 // read takes in an answer, and reports whether a meter accounts for it being a
 // refusal.
-func (ms *meters) read(f *flight, c Call, now mono.Time, a *Answer) (explained bool) {
+func (ms *meters) read(f *flight, c *Call, now mono.Time, a *Answer) (explained bool) {
 	if a.Verdict == Refused {
 		ms.sawSuddenZero = false
 	}
 	for i := range a.Readings {
-		ms.add(f, &c, &a.Readings[i])
+		ms.add(f, c, &a.Readings[i])
 	}
 	for i := len(ms.all) - 1; i >= 0; i-- {
 		m := &ms.all[i]
 		m.coverage.answered(c.Seq)
 		report := findReading(a.Readings, m.name)
-		sudden := report != nil && ms.isSuddenZero(m, f, &c, a, report)
+		sudden := report != nil && ms.isSuddenZero(m, f, c, a, report)
 		if report == nil || sudden && ms.sawSuddenZero {
-			m.readAbsence(&c, now, a)
+			m.readAbsence(c, now, a)
 			if m.obsolete(now) {
 				ms.all = slices.Delete(ms.all, i, i+1)
 			}
 		} else {
 			m.suspect = m.suspect || sudden
-			explained = m.read(f, &c, now, a, report) || explained
+			explained = m.read(f, c, now, a, report) || explained
 		}
 		ms.sawSuddenZero = ms.sawSuddenZero || sudden
 	}
@@ -152,7 +152,7 @@ func toCount(amount float64) int64 {
 // Challenge is for when a call is about to be given up rather than wait. If it
 // waits for a spent quota that may not be enforced, the next call is let through
 // to find out, and Challenge returns true: Next is then worth asking again.
-func (p *Pacer) Challenge(now mono.Time, d Demand, o *Options) (accepted bool) {
+func (p *Pacer) Challenge(now mono.Time, d *Demand, o *Options) (accepted bool) {
 	if !o.Headers || p.Probing() {
 		return false
 	}

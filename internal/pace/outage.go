@@ -48,7 +48,7 @@ func (o *outage) clone() *outage {
 }
 
 // continues reports whether a failure of c is in a row with those before.
-func (o *outage) continues(f *flight, c Call) bool {
+func (o *outage) continues(f *flight, c *Call) bool {
 	if o == nil {
 		return false
 	}
@@ -58,7 +58,7 @@ func (o *outage) continues(f *flight, c Call) bool {
 
 // failed takes in a fault, or a refusal that sheds load, and reports whether an
 // outage holds the call.
-func (p *Pacer) failed(c Call, now mono.Time, a *Answer, opts *Options, backoff func(int) time.Duration) (held bool) {
+func (p *Pacer) failed(c *Call, now mono.Time, a *Answer, opts *Options, backoff func(int) time.Duration) (held bool) {
 	counts := p.routes.wasServed(c.Route)
 	p.routes.failed(c.Route, a.Fault == Unavailable)
 	if opts.OutageAfter <= 0 {
@@ -94,7 +94,7 @@ func (p *Pacer) failed(c Call, now mono.Time, a *Answer, opts *Options, backoff 
 }
 
 // probeOutage takes in a call that the outage held, and reports whether it is a probe.
-func (p *Pacer) probeOutage(c Call) bool {
+func (p *Pacer) probeOutage(c *Call) bool {
 	o := p.outage
 	failsWithin := max(answerWait, 2*o.failRTT)
 	if !o.probed.IsZero() && c.Sent.Sub(o.probed) >= failsWithin && failsWithin < outageProbeEvery {
@@ -113,7 +113,7 @@ func (p *Pacer) endOutage(now mono.Time) {
 }
 
 // served takes in a call that did not fail.
-func (p *Pacer) served(c Call, now mono.Time) {
+func (p *Pacer) served(c *Call, now mono.Time) {
 	if p.outage != nil && c.Seq < p.outage.first {
 		return // it was let in before the failures began
 	}
@@ -129,7 +129,7 @@ func (p *Pacer) served(c Call, now mono.Time) {
 
 // limitsWith503 reports whether a bare 503 to c is taken for a refusal. It is
 // where such 503s have lately come and gone on one route, as nginx's do.
-func (p *Pacer) limitsWith503(c Call, now mono.Time) bool {
+func (p *Pacer) limitsWith503(c *Call, now mono.Time) bool {
 	in := p.inferred
 	if in == nil || in.eased.IsZero() || p.outage.down() || p.routes.broken(c.Route) {
 		return false

@@ -74,8 +74,8 @@ func TestOneCallThatKeepsFailingIsNoOutage(t *testing.T) {
 		if seq == 1 {
 			answer.Fault = NoFault
 		}
-		p.Sent(call, now)
-		assert.False(t, p.Answered(call, now, answer, &Options{OutageAfter: 2, MaxPause: time.Hour}, nil))
+		p.Sent(&call, now)
+		assert.False(t, p.Answered(&call, now, &answer, &Options{OutageAfter: 2, MaxPause: time.Hour}, nil))
 	}
 }
 

@@ -46,7 +46,7 @@ func copyOf[T any](p *T) *T {
 }
 
 // Next returns when a call may go.
-func (p *Pacer) Next(now mono.Time, d Demand, o *Options) Wait {
+func (p *Pacer) Next(now mono.Time, d *Demand, o *Options) Wait {
 	var w Wait
 	if p.Calm(now) {
 		return w
@@ -85,11 +85,14 @@ func (p *Pacer) Calm(now mono.Time) bool {
 	return p.hold.open(&p.flight, now) && !p.outage.down() && !p.inferred.limits() && p.meters.empty()
 }
 
+// Unanswered reports whether no call has yet had an answer.
+func (p *Pacer) Unanswered() bool { return p.heard.IsZero() }
+
 // LastUsed returns when a call was last sent or answered, or else when p was made.
 func (p *Pacer) LastUsed() mono.Time { return max(p.sent, p.heard) }
 
 // Sent records a call that was due at slot, and reports whether it is a probe.
-func (p *Pacer) Sent(c Call, slot mono.Time) (probe bool) {
+func (p *Pacer) Sent(c *Call, slot mono.Time) (probe bool) {
 	p.meters.sent(&p.flight, c)
 	if p.hold.probing {
 		p.resume(c.Sent) // the probe would have been refused by now
@@ -110,7 +113,7 @@ func (p *Pacer) Sent(c Call, slot mono.Time) (probe bool) {
 
 // Adopt records a call that was sent before it was known to draw on this quota.
 // So may any other have been, up to the one whose Seq is latest.
-func (p *Pacer) Adopt(c Call, latest uint64) {
+func (p *Pacer) Adopt(c *Call, latest uint64) {
 	p.pending.Add(c.Cost)
 	p.traffic.run.count(c.Sent)
 	p.last, p.sent = latest, max(p.sent, c.Sent)
@@ -127,23 +130,23 @@ func (p *Pacer) Missed(now mono.Time) {
 // Answered records the end of a call. For a refusal or a fault it reports
 // whether the queue holds the call; if not, the call is to back off alone.
 // backoff gives the hold for the nth refusal in a row.
-func (p *Pacer) Answered(c Call, now mono.Time, a Answer, o *Options, backoff func(n int) time.Duration) (held bool) {
+func (p *Pacer) Answered(c *Call, now mono.Time, a *Answer, o *Options, backoff func(n int) time.Duration) (held bool) {
 	p.pending.Remove(c.Cost)
 	if a.Verdict != Unknown {
 		p.timed(c, now, a.Verdict == Admitted && a.Fault == NoFault)
 	}
-	explained := o.Headers && p.meters.read(&p.flight, c, now, &a)
+	explained := o.Headers && p.meters.read(&p.flight, c, now, a)
 
 	switch {
 	case a.Fault == Unavailable && o.Refusals && p.limitsWith503(c, now):
 		p.routes.failed(c.Route, true)
-		return p.refused(c, now, &a, !a.Repeat, backoff)
+		return p.refused(c, now, a, !a.Repeat, backoff)
 	case a.Fault != NoFault, a.Shed:
 		p.hold.dropProbe(c)
-		return p.failed(c, now, &a, o, backoff)
+		return p.failed(c, now, a, o, backoff)
 	case a.Verdict == Refused:
 		p.outage = nil // the host is up
-		return p.refused(c, now, &a, o.Refusals && !explained && !a.Repeat, backoff)
+		return p.refused(c, now, a, o.Refusals && !explained && !a.Repeat, backoff)
 	case a.Verdict == Admitted:
 		p.admitted(c, now)
 	default:
@@ -152,7 +155,7 @@ func (p *Pacer) Answered(c Call, now mono.Time, a Answer, o *Options, backoff fu
 	return false
 }
 
-func (p *Pacer) admitted(c Call, now mono.Time) {
+func (p *Pacer) admitted(c *Call, now mono.Time) {
 	p.history.Admitted++
 	p.served(c, now)
 	if p.hold.streak > 0 && c.Seq > p.hold.covered {
@@ -168,7 +171,7 @@ func (p *Pacer) admitted(c Call, now mono.Time) {
 }
 
 // refused takes in a refusal, which with learn may show a limit.
-func (p *Pacer) refused(c Call, now mono.Time, a *Answer, learn bool, backoff func(int) time.Duration) (held bool) {
+func (p *Pacer) refused(c *Call, now mono.Time, a *Answer, learn bool, backoff func(int) time.Duration) (held bool) {
 	p.history.Refused++
 	p.traffic.run.uncount()
 	in, kind := p.infer(), unexplained

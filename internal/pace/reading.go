@@ -68,7 +68,7 @@ func (m *meter) read(f *flight, c *Call, now mono.Time, a *Answer, report *diale
 	}
 	ch := m.charge(c.Cost, c.Reserve)
 	empty := float64(report.Remaining) < ch.cost
-	r := reading{report.Remaining, c.Sent, now, f.last, mono.Of(report.Reset), report.Grain, report.Window, empty && a.Verdict == Refused}
+	r := reading{report.Remaining, c.Sent, now, f.last, report.Reset, report.Grain, report.Window, empty && a.Verdict == Refused}
 	if a.Verdict == Admitted && m.staysAmple(f, &r, ch) {
 		m.readAmple(c, &r, ch)
 		return false

@@ -52,19 +52,19 @@ type search struct {
 }
 
 // gap returns the seconds that c takes up at the current pace.
-func (s *search) gap(c Call) float64 { return float64(c.Cost.Of(limit.Requests)) / s.pace }
+func (s *search) gap(c *Call) float64 { return float64(c.Cost.Of(limit.Requests)) / s.pace }
 
-func (s *search) binds(c Call, slot mono.Time) bool { return slot.Sub(s.next).Seconds() <= s.gap(c) }
+func (s *search) binds(c *Call, slot mono.Time) bool { return slot.Sub(s.next).Seconds() <= s.gap(c) }
 
 // stale reports whether the pace has slowed no call for so long as to be out of date.
-func (s *search) stale(c Call, slot mono.Time) bool {
+func (s *search) stale(c *Call, slot mono.Time) bool {
 	if s.pace == 0 || s.floor > 0 || s.used.IsZero() || c.Queued {
 		return false
 	}
 	return !s.binds(c, slot) && c.Sent.Sub(s.used) > memory
 }
 
-func (s *search) sent(c Call, slot mono.Time) {
+func (s *search) sent(c *Call, slot mono.Time) {
 	if s.pace == 0 {
 		return
 	}

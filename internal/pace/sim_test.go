@@ -176,7 +176,7 @@ func (c *simClient) start(call *simCall) {
 }
 
 func (c *simClient) enter(call *simCall) {
-	wait := c.pacer.Next(c.time(), Demand{Route: call.route, Scout: true}, &c.options)
+	wait := c.pacer.Next(c.time(), &Demand{Route: call.route, Scout: true}, &c.options)
 	if len(c.queue) == 0 && !wait.Full && !wait.Eased.After(c.time()) && c.due <= c.now {
 		c.send(call, call.attempts > 0)
 		return
@@ -226,7 +226,7 @@ func (c *simClient) advance() {
 		if c.pacer.Probing() {
 			head = slices.MinFunc(c.queue, func(a, b *simCall) int { return a.probes - b.probes })
 		}
-		wait := c.pacer.Next(c.time(), Demand{Route: head.route, Scout: true}, &c.options)
+		wait := c.pacer.Next(c.time(), &Demand{Route: head.route, Scout: true}, &c.options)
 		if head.hurried {
 			wait.Eased = wait.Paced
 		}
@@ -250,9 +250,9 @@ func (c *simClient) send(call *simCall, queued bool) {
 	c.due = c.now + c.gap
 	call.attempts++
 	sent := Call{Seq: c.seq, Sent: c.time(), Queued: queued, Route: call.route, ID: call.id}
-	probe := c.pacer.Sent(sent, sent.Sent)
+	probe := c.pacer.Sent(&sent, sent.Sent)
 	c.exchange(call.route, func(a Answer) {
-		held := c.pacer.Answered(sent, c.time(), a, &c.options, c.backoff)
+		held := c.pacer.Answered(&sent, c.time(), &a, &c.options, c.backoff)
 		if c.trace != nil {
 			c.trace(c, sent, a)
 		}

@@ -52,7 +52,7 @@ func (s *slots) next(w *Wait, f *flight, now mono.Time) {
 	}
 }
 
-func (s *slots) sent(f *flight, c Call) {
+func (s *slots) sent(f *flight, c *Call) {
 	s.filled = f.pending.Calls()+1 >= s.window
 	if s.filled {
 		s.lastFilled = c.Sent
@@ -90,7 +90,7 @@ func (s *slots) retest() { s.regain = 0 }
 
 // refused takes in a refusal, and reports whether the number in flight explains
 // it. Only a fresh one, sent after the last hold began, is evidence.
-func (s *slots) refused(f *flight, c Call, now mono.Time, wait time.Duration, fresh bool) bool {
+func (s *slots) refused(f *flight, c *Call, now mono.Time, wait time.Duration, fresh bool) bool {
 	s.refusalRTT = now.Sub(c.Sent)
 	busy := f.pending.Calls() - s.sentAfter(c.Sent.Add(s.jitter()))
 	slack := int(float64(busy)*s.jitter().Seconds()/max(f.rtt, time.Millisecond).Seconds() + 0.5)

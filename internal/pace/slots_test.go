@@ -59,8 +59,8 @@ func TestCallsThatHangDoNotFillTheWindowForGood(t *testing.T) {
 	s.run()
 	for range c.pacer.inferred.slots.window {
 		c.seq++
-		c.pacer.Sent(Call{Seq: c.seq, Sent: s.time(), Queued: true}, s.time())
+		c.pacer.Sent(&Call{Seq: c.seq, Sent: s.time(), Queued: true}, s.time())
 	}
-	assert.True(t, c.pacer.Next(s.time(), Demand{}, &c.options).Full)
-	assert.False(t, c.pacer.Next(s.time().Add(time.Minute), Demand{}, &c.options).Full)
+	assert.True(t, c.pacer.Next(s.time(), &Demand{}, &c.options).Full)
+	assert.False(t, c.pacer.Next(s.time().Add(time.Minute), &Demand{}, &c.options).Full)
 }

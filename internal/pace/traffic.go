@@ -35,7 +35,7 @@ type flight struct {
 	rttKnown   bool
 }
 
-func (f *flight) add(c Call) {
+func (f *flight) add(c *Call) {
 	if f.last > 0 {
 		f.stride += (float32(c.Seq-f.last) - f.stride) / smoothing
 	}
@@ -44,7 +44,7 @@ func (f *flight) add(c Call) {
 }
 
 // timed records that c was answered at now.
-func (f *flight) timed(c Call, now mono.Time, served bool) {
+func (f *flight) timed(c *Call, now mono.Time, served bool) {
 	rtt := now.Sub(c.Sent)
 	if f.heard.IsZero() || rtt < f.minRTT {
 		f.minRTT = rtt
@@ -99,7 +99,7 @@ type traffic struct {
 	peakEnded mono.Time // when half as many were last served in one
 }
 
-func (t *traffic) sent(f *flight, c Call, newRun bool) {
+func (t *traffic) sent(f *flight, c *Call, newRun bool) {
 	idle := !c.Queued && f.pending.Calls() == 0 && c.Sent.Sub(f.heard) > idleGap && !f.heard.IsZero()
 	if newRun || idle {
 		t.run = run{}

@@ -66,7 +66,7 @@ func TestEveryAttemptGetsTheWholeBody(t *testing.T) {
 	for _, size := range []int{10, MaxCopy + 10} {
 		content := string(noise(size))
 		for name, req := range everyKind(t, content) {
-			b := Of(req)
+			b := bodyOf(req)
 			first := next(t, &b)
 			_, err := first.Read(make([]byte, 3))
 			require.NoError(t, err)
@@ -91,7 +91,7 @@ func TestLookingTakesNothingFromAnAttempt(t *testing.T) {
 	kinds := everyKind(t, content)
 	kinds["stream with length"] = &http.Request{Body: text(content), ContentLength: int64(len(content))}
 	for name, req := range kinds {
-		b := Of(req)
+		b := bodyOf(req)
 		for range 2 {
 			for limit, want := range map[int]string{4: "0123", 10: content, 2 * MaxCopy: content} {
 				start, whole := b.Start(t.Context(), limit)
@@ -117,7 +117,7 @@ func TestLookingTakesNothingFromAnAttempt(t *testing.T) {
 func TestStartDoesNotWaitForAStreamOfUnknownLength(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		src, w := piped("abc")
-		b := Of(&http.Request{Body: src})
+		b := bodyOf(&http.Request{Body: src})
 		start, whole := b.Start(t.Context(), 100)
 		assert.Empty(t, start)
 		assert.False(t, whole)
@@ -137,7 +137,7 @@ func TestViewOfALongBodyEndsInAnError(t *testing.T) {
 	kinds["stream"] = &http.Request{Body: text(content)}
 	kinds["stream with length"] = &http.Request{Body: text(content), ContentLength: 2 * MaxCopy}
 	for name, req := range kinds {
-		b := Of(req)
+		b := bodyOf(req)
 		seen, err := io.ReadAll(b.View(req).Body)
 		assert.ErrorIs(t, err, errUnseen, name)
 		assert.True(t, content[:MaxCopy] == string(seen), name)
@@ -153,7 +153,7 @@ func TestRetryWaitsForAReadInProgress(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			defer time.Sleep(delay)
 			req := rewinding(&slow{strings.NewReader("abcdef"), delay})
-			b := Of(req)
+			b := bodyOf(req)
 			next(t, &b).Close()
 			resent, err := b.GetBody(req.GetBody)() // as net/http does
 			require.NoError(t, err)
@@ -175,7 +175,7 @@ func TestRetryWaitsForAReadInProgress(t *testing.T) {
 func TestChangedFileIsNotSentWhole(t *testing.T) {
 	for _, changed := range []string{"abcxef", "abc", "abcdefg"} {
 		f := fileWith(t, "abcdef")
-		b := Of(&http.Request{Body: f})
+		b := bodyOf(&http.Request{Body: f})
 		assert.Equal(t, "abcdef", readAll(t, next(t, &b)))
 		require.NoError(t, os.WriteFile(f.Name(), []byte(changed), 0o600))
 		second := next(t, &b)
@@ -188,7 +188,7 @@ func TestChangedFileIsNotSentWhole(t *testing.T) {
 
 func TestFileStaysOpenForAnUploadThatOutlivesTheCall(t *testing.T) {
 	f := fileWith(t, "abc")
-	b := Of(&http.Request{Body: f})
+	b := bodyOf(&http.Request{Body: f})
 	attempt := next(t, &b)
 	b.Close()
 	assert.Equal(t, "abc", readAll(t, attempt))
@@ -202,7 +202,7 @@ func TestPipeIsCopiedThoughItIsAFile(t *testing.T) {
 	_, err = w.WriteString("abc")
 	require.NoError(t, err)
 	require.NoError(t, w.Close())
-	b := Of(&http.Request{Body: r})
+	b := bodyOf(&http.Request{Body: r})
 	defer b.Close()
 	next(t, &b).Close()
 	require.True(t, b.Replayable(t.Context()))

@@ -56,23 +56,23 @@ type provider interface {
 	stop()
 }
 
-// Of takes charge of req's body without reading it or changing req.
-func Of(req *http.Request) Body {
-	b := Body{own: req.Body, getBody: req.GetBody}
+// Take puts a zero b in charge of req's body, without reading it or changing req.
+func (b *Body) Take(req *http.Request) {
+	b.own, b.getBody = req.Body, req.GetBody
 	if isEmpty(req.Body) || b.memory.capture(unwrap(req.Body)) {
-		return b
+		return
 	}
 	if req.GetBody != nil {
 		w := &witness{ReadCloser: req.Body, length: req.ContentLength, getBody: req.GetBody}
 		b.provider = newReopener(w, w.reopen)
-		return b
+		return
 	}
 	// A copy is surer than a Seek, which a wrapper may have inherited by accident.
 	short := 0 < req.ContentLength && req.ContentLength <= MaxCopy
 	if !short {
 		if file := seekableOf(req.Body); file != nil {
 			b.provider = file.reopener()
-			return b
+			return
 		}
 	}
 	if req.ContentLength > MaxCopy {
@@ -80,7 +80,6 @@ func Of(req *http.Request) Body {
 	} else {
 		b.provider = newStream(req.Body, req.ContentLength)
 	}
-	return b
 }
 
 func isEmpty(body io.ReadCloser) bool { return body == nil || body == http.NoBody }

@@ -77,7 +77,7 @@ func readAll(t *testing.T, r io.Reader) string {
 }
 
 func TestNoBody(t *testing.T) {
-	for want, b := range map[io.ReadCloser]Body{nil: {}, http.NoBody: Of(&http.Request{Body: http.NoBody})} {
+	for want, b := range map[io.ReadCloser]Body{nil: {}, http.NoBody: bodyOf(&http.Request{Body: http.NoBody})} {
 		for range 2 {
 			assert.Equal(t, want, next(t, &b))
 			assert.True(t, b.Replayable(t.Context()))
@@ -89,7 +89,7 @@ func TestNoBody(t *testing.T) {
 func TestGetBody(t *testing.T) {
 	src := text("abc")
 	var failure error
-	b := Of(&http.Request{Body: src, GetBody: func() (io.ReadCloser, error) { return text("abc"), failure }})
+	b := bodyOf(&http.Request{Body: src, GetBody: func() (io.ReadCloser, error) { return text("abc"), failure }})
 	first := next(t, &b)
 	assert.True(t, b.Replayable(t.Context()))
 	assert.Equal(t, "abc", readAll(t, next(t, &b)))
@@ -108,7 +108,7 @@ func TestNoBodyOrABufferAllocatesNothing(t *testing.T) {
 	require.NoError(t, err)
 	for _, req := range []*http.Request{{}, post} {
 		assert.Zero(t, testing.AllocsPerRun(10, func() {
-			b := Of(req)
+			b := bodyOf(req)
 			_, _ = b.Next(t.Context())
 			b.Close()
 		}))
@@ -123,7 +123,7 @@ func TestUnsentBodyIsClosedOnceAndUnread(t *testing.T) {
 	} {
 		src := text("abc")
 		req.Body = src
-		b := Of(req)
+		b := bodyOf(req)
 		assert.True(t, b.Replayable(t.Context()))
 		b.Close()
 		b.Close()
@@ -134,7 +134,7 @@ func TestUnsentBodyIsClosedOnceAndUnread(t *testing.T) {
 
 func TestKnownLongStreamIsUntouched(t *testing.T) {
 	src := text("abc")
-	b := Of(&http.Request{Body: src, ContentLength: MaxCopy + 1})
+	b := bodyOf(&http.Request{Body: src, ContentLength: MaxCopy + 1})
 	assert.Same(t, src, next(t, &b))
 	assert.False(t, b.Replayable(t.Context()))
 	_, err := b.Next(t.Context())
@@ -153,7 +153,7 @@ func TestStreamReplaysWhateverTheFirstAttemptDid(t *testing.T) {
 			if rnd.IntN(2) == 0 {
 				src.r = iotest.DataErrReader(io.LimitReader(src.r, int64(size)))
 			}
-			b := Of(&http.Request{Body: src, ContentLength: int64(rnd.IntN(2) * min(size, MaxCopy))})
+			b := bodyOf(&http.Request{Body: src, ContentLength: int64(rnd.IntN(2) * min(size, MaxCopy))})
 			first := next(t, &b)
 			start := make([]byte, sent)
 			_, err := io.ReadFull(first, start)
@@ -188,7 +188,7 @@ func TestStreamReplaysWhateverTheFirstAttemptDid(t *testing.T) {
 func TestStreamIsNotReadAhead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		src := text("abcdef")
-		b := Of(&http.Request{Body: src})
+		b := bodyOf(&http.Request{Body: src})
 		_, err := next(t, &b).Read(make([]byte, 2))
 		require.NoError(t, err)
 		synctest.Wait()
@@ -200,7 +200,7 @@ func TestStreamIsNotReadAhead(t *testing.T) {
 
 func TestLongStreamDropsItsCopy(t *testing.T) {
 	const size = 8 * MaxCopy
-	b := Of(&http.Request{Body: &source{r: io.LimitReader(rand.NewChaCha8([32]byte{}), size)}})
+	b := bodyOf(&http.Request{Body: &source{r: io.LimitReader(rand.NewChaCha8([32]byte{}), size)}})
 	n, err := io.Copy(io.Discard, next(t, &b))
 	require.NoError(t, err)
 	assert.EqualValues(t, size, n)
@@ -215,7 +215,7 @@ func TestBadStreamIsNotReplayable(t *testing.T) {
 		"over its length":  {Body: text("abc"), ContentLength: 2},
 		"endless":          {Body: &source{r: rand.NewChaCha8([32]byte{})}},
 	} {
-		b := Of(req)
+		b := bodyOf(req)
 		next(t, &b).Close()
 		assert.False(t, b.Replayable(t.Context()), name)
 		b.Close()
@@ -229,7 +229,7 @@ func TestStalledStreamEndsTheWait(t *testing.T) {
 	for timeout, want := range map[time.Duration]time.Duration{time.Hour: time.Second, time.Millisecond: time.Millisecond} {
 		synctest.Test(t, func(t *testing.T) {
 			src, _ := piped("abc")
-			b := Of(&http.Request{Body: src})
+			b := bodyOf(&http.Request{Body: src})
 			next(t, &b).Close()
 			ctx, cancel := context.WithTimeout(t.Context(), timeout)
 			defer cancel()
@@ -246,7 +246,7 @@ func TestStalledStreamEndsTheWait(t *testing.T) {
 func TestClosingAnAttemptEndsItsReadAndLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		src, w := piped("abc")
-		b := Of(&http.Request{Body: src})
+		b := bodyOf(&http.Request{Body: src})
 		first := next(t, &b)
 		time.AfterFunc(time.Minute, func() { first.Close() })
 		_, err := io.ReadAll(first)
@@ -261,7 +261,7 @@ func TestClosingAnAttemptEndsItsReadAndLosesNothing(t *testing.T) {
 func TestUploadOutlivesTheCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		src, w := piped("abc")
-		b := Of(&http.Request{Body: src})
+		b := bodyOf(&http.Request{Body: src})
 		first := next(t, &b)
 		time.AfterFunc(time.Second, b.Close)
 		time.AfterFunc(time.Minute, func() { finish(w) })
@@ -271,4 +271,9 @@ func TestUploadOutlivesTheCall(t *testing.T) {
 		first.Close()
 		assert.EqualValues(t, 1, src.closes.Load())
 	})
+}
+
+func bodyOf(req *http.Request) (b Body) {
+	b.Take(req)
+	return b
 }

@@ -34,7 +34,7 @@ func TestReplayAfterAnEarlyRefusal(t *testing.T) {
 		_, _ = w.Write(all)
 	}, func(t *testing.T, srv *httptest.Server) {
 		src, w := piped("abc")
-		b := Of(&http.Request{Body: src})
+		b := bodyOf(&http.Request{Body: src})
 		resp, err := srv.Client().Post(srv.URL+"/refuse", "", next(t, &b))
 		require.NoError(t, err)
 		require.Equal(t, http.StatusTooManyRequests, resp.StatusCode)

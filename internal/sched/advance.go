@@ -16,7 +16,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/polite/polite/internal/match"
 	"github.com/polite/polite/internal/mono"
 )
 
@@ -28,7 +27,7 @@ func (h *host) enter(r *Request, permit *Permit, now mono.Time) (*Ticket, error)
 	isNew := r.id == 0
 	if r.seq == 0 {
 		h.seq++
-		r.seq, r.id, r.shape = h.seq, cmp.Or(r.id, h.seq), match.Shape(r.Method, r.Path)
+		r.seq, r.id = h.seq, cmp.Or(r.id, h.seq)
 	}
 	if h.fleet != nil {
 		h.noteCost(r.Cost)

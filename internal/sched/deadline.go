@@ -31,7 +31,7 @@ func (h *host) earliest(r *Request, p *path, ahead *limit.Tally, now mono.Time) 
 		if q == nil {
 			continue
 		}
-		held := q.heldUntil(d, h.limits, now)
+		held := q.heldUntil(&d, h.limits, now)
 		tooLong = tooLong || h.pastMaxPause(q, held, now)
 		at = max(at, held)
 		// On lease, the store has the last word on the very next call.
@@ -75,9 +75,9 @@ func (h *host) challenge(t *Ticket, now mono.Time) (changed bool) {
 		if q == nil {
 			continue
 		}
-		w := q.pacer.Next(now, d, &h.limits.Learning)
+		w := q.pacer.Next(now, &d, &h.limits.Learning)
 		tooLate := !t.latest.IsZero() && w.Paced.After(now) && !w.Paced.Before(t.latest)
-		if (tooLate || h.pastMaxPause(q, w.Held, now)) && q.pacer.Challenge(now, d, &h.limits.Learning) {
+		if (tooLate || h.pastMaxPause(q, w.Held, now)) && q.pacer.Challenge(now, &d, &h.limits.Learning) {
 			h.marked.add(q)
 			changed = true
 		}

@@ -163,13 +163,16 @@ func (h *host) pin(p *path) {
 
 func (h *host) unpin(p *path) {
 	for _, q := range p {
-		if q == nil {
-			continue
+		if q != nil {
+			h.unpinQuota(q)
 		}
-		q.users--
-		if q.users == 0 && q.provisional() {
-			h.forget(q)
-		}
+	}
+}
+
+func (h *host) unpinQuota(q *quota) {
+	q.users--
+	if q.users == 0 && q.provisional() {
+		h.forget(q)
 	}
 }
 

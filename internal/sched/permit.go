@@ -29,16 +29,17 @@ type Permit struct {
 // grant charges r to its pinned path and fills in its permit.
 func (h *host) grant(r *Request, p *path, due, now mono.Time, queued bool, permit *Permit) {
 	h.seq++
-	*permit = Permit{
-		call: pace.Call{Seq: h.seq, Sent: now, Cost: r.Cost, Queued: queued, Waiting: p.home().waiting, Route: r.shape, ID: r.id, Reserve: h.limits.demandOf(r).Reserve},
-		host: h, path: *p, settings: h.settings, open: true,
-	}
+	*permit = Permit{}
+	permit.host, permit.path, permit.settings, permit.open = h, *p, h.settings, true
+	c := &permit.call
+	c.Seq, c.Sent, c.Queued, c.Waiting = h.seq, now, queued, p.home().waiting
+	c.ID, c.Route, c.Cost, c.Reserve = r.id, r.Shape, r.Cost, h.limits.reserveFor(r)
 	slot := h.takeSlot(due, now)
 	var backlog time.Duration
 	if h.fleet != nil {
-		account, c := p.own().account, h.callOf(r)
-		permit.booking = h.fleet.Spend(account, c, now)
-		backlog = h.fleet.Backlog(account, c)
+		account, shared := p.own().account, h.callOf(r)
+		permit.booking = h.fleet.Spend(account, shared, now)
+		backlog = h.fleet.Backlog(account, shared)
 	}
 	for l, q := range p {
 		if q == nil {
@@ -47,7 +48,7 @@ func (h *host) grant(r *Request, p *path, due, now mono.Time, queued bool, permi
 		permit.pacers[l] = q.pacer
 		q.rates.Spend(slot, now, r.Cost)
 		q.inFlight++
-		probe := q.pacer.Sent(permit.call, q.pacer.Backdate(slot, backlog))
+		probe := q.pacer.Sent(c, q.pacer.Backdate(slot, backlog))
 		permit.probe = permit.probe || probe
 	}
 	if !r.accepted {
@@ -76,13 +77,13 @@ func (p *Permit) Release() {
 }
 
 func (p *Permit) endFlight() {
-	for _, q := range p.path {
+	for _, q := range &p.path {
 		if q != nil {
 			q.inFlight--
+			p.host.unpinQuota(q)
+			p.host.marked.add(q)
 		}
 	}
-	p.host.unpin(&p.path)
-	p.host.marked.addPath(&p.path)
 }
 
 // Cancel ends a permit on which nothing was sent.
@@ -111,7 +112,7 @@ func (p *Permit) abandon(now mono.Time) {
 	p.open = false
 	for _, pacer := range p.pacers {
 		if pacer != nil {
-			pacer.Answered(p.call, now, pace.Answer{}, &p.host.limits.Learning, nil)
+			pacer.Answered(&p.call, now, &pace.Answer{}, &p.host.limits.Learning, nil)
 		}
 	}
 	p.endFlight()

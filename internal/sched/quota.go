@@ -126,11 +126,15 @@ func (l *Limits) scouts(k quotaKey) bool {
 
 // demandOf returns what r asks of each of its quotas.
 func (l *Limits) demandOf(r *Request) pace.Demand {
-	d := pace.Demand{Cost: r.Cost, Route: r.shape}
-	if r.Priority <= 0 {
-		d.Reserve = l.Reserve
+	return pace.Demand{Cost: r.Cost, Route: r.Shape, Reserve: l.reserveFor(r)}
+}
+
+// reserveFor returns the share of each quota that r must leave.
+func (l *Limits) reserveFor(r *Request) float64 {
+	if r.Priority > 0 {
+		return 0
 	}
-	return d
+	return l.Reserve
 }
 
 // A hold is what keeps a call from going.
@@ -152,18 +156,11 @@ func (h *hold) blocks(now mono.Time) bool { return h.open || h.until.After(now) 
 // pressed for time, the waits that are optional are left out.
 func (h *host) holdOn(q *quota, r *Request, p *path, pressed bool, now mono.Time) hold {
 	var hold hold
-	d := h.limits.demandOf(r)
 	if !h.onLease() {
-		hold.extend(q.rates.DueLeaving(d.Reserve, now, nil, d.Cost), Rate)
+		hold.extend(q.rates.DueLeaving(h.limits.reserveFor(r), now, nil, r.Cost), Rate)
 	}
-	d.Scout = h.limits.scouts(q.key)
-	w := q.pacer.Next(now, d, &h.limits.Learning)
-	if pressed {
-		w.Eased = w.Paced
-	}
-	hold.extend(w.Eased, reasonOf(w.Cause))
-	if w.Full {
-		hold.open, hold.reason = true, Learned
+	if !q.pacer.Calm(now) {
+		h.addLearnedHold(&hold, q, r, pressed, now)
 	}
 	if q.key.level == partitionLevel && int(q.inFlight) >= h.limits.MaxInFlight {
 		hold.open, hold.reason = true, InFlight
@@ -174,8 +171,22 @@ func (h *host) holdOn(q *quota, r *Request, p *path, pressed bool, now mono.Time
 	return hold
 }
 
+// addLearnedHold adds the wait that q's pacer sets for r.
+func (h *host) addLearnedHold(hold *hold, q *quota, r *Request, pressed bool, now mono.Time) {
+	d := h.limits.demandOf(r)
+	d.Scout = q.pacer.Unanswered() && h.limits.scouts(q.key)
+	w := q.pacer.Next(now, &d, &h.limits.Learning)
+	if pressed {
+		w.Eased = w.Paced
+	}
+	hold.extend(w.Eased, reasonOf(w.Cause))
+	if w.Full {
+		hold.open, hold.reason = true, Learned
+	}
+}
+
 // heldUntil returns the time before which the server is known not to meet d.
-func (q *quota) heldUntil(d pace.Demand, l *Limits, now mono.Time) mono.Time {
+func (q *quota) heldUntil(d *pace.Demand, l *Limits, now mono.Time) mono.Time {
 	return q.pacer.Next(now, d, &l.Learning).Held
 }
 

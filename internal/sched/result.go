@@ -63,10 +63,11 @@ type Advice struct {
 func (p *Permit) Done(r *Request, res *Result, readings []dialect.Reading) Advice {
 	h := p.host
 	h.mu.Lock()
-	advice, told := p.done(r, res, readings)
+	v := verdict{path: p.path}
+	advice := p.done(r, res, readings, &v)
 	var x *exchange
 	if h.fleet != nil {
-		x = h.holdReport(&told, mono.Now())
+		x = h.holdReport(&v.path, mono.Now())
 	}
 	h.mu.Unlock()
 	if x != nil {
@@ -75,8 +76,8 @@ func (p *Permit) Done(r *Request, res *Result, readings []dialect.Reading) Advic
 	return advice
 }
 
-// done also returns the quotas that it told.
-func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advice Advice, told path) {
+// done leaves in v the quotas that it told.
+func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading, v *verdict) (advice Advice) {
 	h := p.host
 	p.open = false
 	r.accepted, r.retry = true, true
@@ -85,21 +86,19 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 	}
 
 	changes := h.buckets.changes
-	v := verdict{path: p.path}
-	p.judge(r, res, readings, &v)
-	advice.Held = p.tellPacers(r, res, readings, &v)
+	p.judge(r, res, readings, v)
+	advice.Held = p.tellPacers(r, res, readings, v)
 	advice.Refusal = v.faultWasRefusal()
 	p.freeRetry = v.freeRetry
 	if h.limits.InferScope && (res.Outcome != Answered || v.path.mayRegroup()) {
-		p.tellScopes(r, res, &v, advice.Held)
+		p.tellScopes(r, res, v, advice.Held)
 	}
 	if advice.Refusal {
 		r.noteRefusal(v.faulted.pacer.History()) // last, or the scopes would take it for a second
 	}
-	told, refuser := v.path, v.refuser
-	r.noteQuota(&told)
+	r.noteQuota(&v.path)
 	advice.Probe = p.probe
-	if p.probe && (advice.Held || refuser != nil) {
+	if p.probe && (advice.Held || v.refuser != nil) {
 		r.probes++
 	}
 
@@ -115,20 +114,20 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading) (advi
 	}
 	if h.waiting > 0 {
 		h.marked.addPath(&p.path)
-		h.marked.addPath(&told)
+		h.marked.addPath(&v.path)
 		h.advance(now)
 		if h.buckets.changes != changes {
 			h.wakeScouting(now)
 		}
 	}
 	if !res.Final {
-		if h.limits.InferScope && told.mayRegroup() {
-			h.settlePath(r, &told, now)
+		if h.limits.InferScope && v.path.mayRegroup() {
+			h.settlePath(r, &v.path, now)
 		}
-		advice.ResumeAt, advice.TooLong = h.earliest(r, &told, nil, now)
+		advice.ResumeAt, advice.TooLong = h.earliest(r, &v.path, nil, now)
 		advice.Latest = h.durations.latest(r, now)
 	}
-	return advice, told
+	return advice
 }
 
 func (p *place) noteRefusal(now pace.History) {

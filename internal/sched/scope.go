@@ -159,7 +159,7 @@ func (h *host) handDown(from, to *quota, now mono.Time) {
 
 // keepWhileHeld keeps what has been inferred of q for as long as q is held.
 func (h *host) keepWhileHeld(q *quota, now mono.Time) {
-	held := q.heldUntil(pace.Demand{}, h.limits, now)
+	held := q.heldUntil(&pace.Demand{}, h.limits, now)
 	if !held.After(now) {
 		return
 	}

@@ -79,7 +79,7 @@ func strangersKey(p *path, bucket string, c scope.Counter) quotaKey {
 func (h *host) quotaHolds(q *quota, r *Request, now mono.Time) bool {
 	d := h.limits.demandOf(r)
 	d.Route = 0
-	w := q.pacer.Next(now, d, &h.limits.Learning)
+	w := q.pacer.Next(now, &d, &h.limits.Learning)
 	return w.Eased.After(now) && (w.Cause == pace.Quota || q.pacer.State(now, &h.limits.Learning).Remaining == 0)
 }
 

@@ -65,7 +65,7 @@ func (h *host) shown(q *quota, now mono.Time) bool {
 		return true
 	}
 	state := q.pacer.State(now, &h.limits.Learning)
-	return state.Pace > 0 || state.Remaining >= 0 || q.heldUntil(pace.Demand{}, h.limits, now).After(now)
+	return state.Pace > 0 || state.Remaining >= 0 || q.heldUntil(&pace.Demand{}, h.limits, now).After(now)
 }
 
 func (h *host) stateOf(q *quota, now mono.Time) State {
@@ -89,7 +89,7 @@ func (h *host) stateOf(q *quota, now mono.Time) State {
 	if window, ok := q.account.Tightest(now); ok {
 		s.tighten(window)
 	}
-	if w := q.pacer.Next(now, pace.Demand{}, &h.limits.Learning); w.Held.After(now) {
+	if w := q.pacer.Next(now, &pace.Demand{}, &h.limits.Learning); w.Held.After(now) {
 		s.HeldUntil, s.Reason = w.Held, reasonOf(w.Cause)
 	} else if s.Reason == "" && q.queue != nil {
 		s.Reason = q.queue.reason

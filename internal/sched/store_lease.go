@@ -22,7 +22,7 @@ type sharedHost struct {
 func (h *host) onLease() bool { return h.fleet != nil && h.fleet.OnLease() }
 
 func (h *host) callOf(r *Request) fleet.Call {
-	return fleet.Call{Cost: r.Cost, Reserve: h.limits.demandOf(r).Reserve, NoWait: r.NoWait}
+	return fleet.Call{Cost: r.Cost, Reserve: h.limits.reserveFor(r), NoWait: r.NoWait}
 }
 
 // leased reports whether r, which nothing else holds, has the fleet's leave.

@@ -17,7 +17,7 @@ const unseenRoute = math.MaxUint64
 // window that has turned out not to count every call.
 func (x *exchange) withdrawNarrowWindows(r *Request, now mono.Time) {
 	for _, q := range x.quotas {
-		if q.account.HasWindows() && (q.countedApart() || x.host.exempt(q.pacer, r.shape, now)) {
+		if q.account.HasWindows() && (q.countedApart() || x.host.exempt(q.pacer, r.Shape, now)) {
 			q.account.WithdrawWindows()
 		}
 	}
@@ -31,7 +31,7 @@ func (q *quota) countedApart() bool {
 // that must leave all of a quota is held by any that covers it.
 func (h *host) exempt(p *pace.Pacer, route uint64, now mono.Time) bool {
 	due := func(route uint64) mono.Time {
-		return p.Next(now, pace.Demand{Route: route, Reserve: 1}, &h.limits.Learning).Paced
+		return p.Next(now, &pace.Demand{Route: route, Reserve: 1}, &h.limits.Learning).Paced
 	}
 	return due(route).Before(due(0))
 }

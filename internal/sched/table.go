@@ -38,8 +38,8 @@ type Scheduler struct {
 	storeCalls storeCalls
 
 	sweeping sync.Mutex
-	swept    atomic.Pointer[mono.Time]
-	inUse    atomic.Int64 // by how many quotas in use the last sweep missed keptQuotas
+	swept    atomic.Uint64 // a mono.Time
+	inUse    atomic.Int64  // by how many quotas in use the last sweep missed keptQuotas
 }
 
 // find returns the host with exactly this key, or nil.
@@ -92,7 +92,7 @@ func (q *quota) worth(l *Limits, now mono.Time) worth {
 	switch {
 	case q.users > 0:
 		return inUse
-	case q.heldUntil(pace.Demand{}, l, now).After(now), q.scopes != nil && q.scopes.heldUntil.After(now):
+	case q.heldUntil(&pace.Demand{}, l, now).After(now), q.scopes != nil && q.scopes.heldUntil.After(now):
 		return paused
 	case q.rates.Spent(now):
 		return owing
@@ -110,11 +110,7 @@ func (q *quota) expired(l *Limits, now mono.Time) bool {
 
 // untidy reports whether it is time to forget quotas, or there are too many.
 func (s *Scheduler) untidy(now mono.Time) bool {
-	swept := s.swept.Load()
-	if swept == nil {
-		return true
-	}
-	since := now.Sub(*swept)
+	since := now.Sub(mono.Time(s.swept.Load()))
 	return since < 0 || since >= idleAfter/2 || s.overfull()
 }
 
@@ -131,7 +127,7 @@ func (s *Scheduler) tidy() {
 		return
 	}
 	overfull := s.overfull()
-	s.swept.Store(new(now))
+	s.swept.Store(uint64(now))
 	s.sweep(worthless, now)
 	for w := recent; overfull && w < inUse && s.quotas.Load() > keptQuotas; w++ {
 		s.sweep(w, now)

@@ -83,7 +83,7 @@ func (p *Permit) judgeFault(r *Request, res *Result, v *verdict) {
 		v.faulted = cmp.Or(h.groupOf(r, partition, false, res.At), partition)
 	}
 	v.before = v.faulted.pacer.History()
-	v.freeRetry = res.Fault == pace.Unavailable && v.faulted.pacer.Explains503(r.shape, &h.limits.Learning)
+	v.freeRetry = res.Fault == pace.Unavailable && v.faulted.pacer.Explains503(r.Shape, &h.limits.Learning)
 }
 
 // faultWasRefusal reports whether the pacer, once told of a fault, took it for a refusal.
@@ -106,17 +106,17 @@ func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading,
 			a.Repeat = r.refusedForItself(v.before)
 		}
 		if v.refuser != nil && pacer == v.refuser.pacer {
-			held = p.tellRefusal(v.refuser, r, res, a)
+			held = p.tellRefusal(v.refuser, r, res, &a)
 			return
 		}
 		if admitted && v.passed(q, pacer) {
 			a.Verdict = pace.Admitted
 		}
-		if h.tell(q, pacer, p.call, res.At, a) {
+		if h.tell(q, pacer, &p.call, res.At, &a) {
 			held = true
 		}
 	}
-	for l, pacer := range p.pacers {
+	for l, pacer := range &p.pacers {
 		if pacer != nil {
 			tell(p.path[l], pacer)
 		}
@@ -124,7 +124,7 @@ func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading,
 	concerned := [...]*quota{v.subject, v.refuser, v.faulted}
 	for i, q := range concerned {
 		if q != nil && !slices.Contains(p.pacers[:], q.pacer) && !slices.Contains(concerned[:i], q) {
-			q.pacer.Adopt(p.call, h.seq)
+			q.pacer.Adopt(&p.call, h.seq)
 			tell(q, q.pacer)
 		}
 	}
@@ -145,11 +145,11 @@ func (v *verdict) passed(q *quota, pacer *pace.Pacer) bool {
 }
 
 // tellRefusal tells q that it has refused r, and reports whether it is now held.
-func (p *Permit) tellRefusal(q *quota, r *Request, res *Result, a pace.Answer) (held bool) {
+func (p *Permit) tellRefusal(q *quota, r *Request, res *Result, a *pace.Answer) (held bool) {
 	a.Verdict, a.Shed = pace.Refused, res.Shed
 	a.Wait, a.AtLeast = WithJitter(res.Wait), res.leastWait()
 	a.Repeat = r.refusedForItself(q.pacer.History())
-	held = p.host.tell(q, q.pacer, p.call, res.At, a)
+	held = p.host.tell(q, q.pacer, &p.call, res.At, a)
 	r.noteRefusal(q.pacer.History())
 	if held && a.Repeat {
 		// First in the queue, it would stop it again, or meet the same bad slot.
@@ -162,7 +162,7 @@ func (p *Permit) tellRefusal(q *quota, r *Request, res *Result, a pace.Answer) (
 }
 
 // tell passes an answer to a pacer of q's, and reports whether that holds the queue.
-func (h *host) tell(q *quota, pacer *pace.Pacer, c pace.Call, now mono.Time, a pace.Answer) (held bool) {
+func (h *host) tell(q *quota, pacer *pace.Pacer, c *pace.Call, now mono.Time, a *pace.Answer) (held bool) {
 	held = pacer.Answered(c, now, a, &h.limits.Learning, holdLength)
 	if h.settings.Notices && pacer == q.pacer {
 		h.notePace(q)

@@ -24,7 +24,7 @@ func newReader() *reader { return &reader{now: start, reset: start.Add(time.Hour
 func (r *reader) read(line string, remaining, limit int64) Recount {
 	sent := r.now
 	r.now = r.now.Add(trip)
-	reading := dialect.Reading{Name: "quota", Limit: limit, Remaining: remaining, Reset: r.reset.Std(), Grain: time.Second}
+	reading := dialect.Reading{Name: "quota", Limit: limit, Remaining: remaining, Reset: r.reset, Grain: time.Second}
 	return r.Read(&Report{Kind: *kind(line), Bucket: r.bucket, Sent: sent, Heard: r.now, Admitted: true}, []dialect.Reading{reading})
 }
 

@@ -9,6 +9,7 @@
 package scope
 
 import (
+	"math"
 	"net/http"
 	"strings"
 )
@@ -58,16 +59,19 @@ type Kind struct {
 	ids    featureSet // the segments that look like ids
 }
 
-// KindOf returns the kind of req, which must have a URL and which asks for the
+// Read sets k to the kind of req, which must have a URL and which asks for the
 // named model, or for none. It allocates nothing.
-func KindOf(req *http.Request, modelName string) Kind {
-	var k Kind
+//
+// It returns the shape of req: a hash of the method and the path in which all
+// segments that hold a digit are the same. That is never 0.
+func (k *Kind) Read(req *http.Request, modelName string) (shape uint64) {
+	*k = Kind{}
 	k.values[model] = hash(modelName)
-	k.values[method] = hash(req.Method)
-	if req.Method == "" {
-		k.values[method] = hash(http.MethodGet)
+	k.values[method] = hashOfGet
+	if req.Method != "" && req.Method != http.MethodGet {
+		k.values[method] = hash(req.Method)
 	}
-	k.readPath(req.URL.Path)
+	shape = k.readPath(req.URL.Path)
 	for name, lines := range req.Header {
 		if len(lines) > 0 {
 			k.readField(name, lines[0])
@@ -79,36 +83,59 @@ func KindOf(req *http.Request, modelName string) Kind {
 		name, value, _ := strings.Cut(field, "=")
 		k.readField(name, value)
 	}
-	return k
+	return shape
 }
 
-func (k *Kind) readPath(path string) {
+var hashOfGet = hash(http.MethodGet)
+
+func (k *Kind) readPath(path string) (shape uint64) {
+	shape = uint64(k.values[method])
 	for f := firstSegment; f <= lastSegment && path != ""; f++ {
-		segment := strings.TrimLeft(path, "/")
-		path = ""
-		if end := strings.IndexByte(segment, '/'); end >= 0 && f < lastSegment {
-			segment, path = segment[:end], segment[end:]
-		} else if end = strings.LastIndexByte(segment, ':'); end > 0 && f < lastSegment {
-			segment, path = segment[:end], segment[end+1:] // a verb, as in Google's /docs/7:export
-		}
+		var segment string
+		var digits int
+		segment, path, digits = cutSegment(path, f == lastSegment)
 		k.values[f] = hash(segment)
-		if looksLikeID(segment) {
+		if looksLikeID(segment, digits) {
 			k.ids |= 1 << f
 		}
+		part := uint64(k.values[f])
+		if digits > 0 {
+			part = math.MaxUint64
+		}
+		shape = mix(shape, part)
 	}
+	return shape | 1
+}
+
+// cutSegment cuts the first segment off a path, or with whole all of them, and
+// counts its digits. A verb at the end, as in Google's /docs/7:export, is a segment too.
+func cutSegment(path string, whole bool) (segment, rest string, digits int) {
+	for path != "" && path[0] == '/' {
+		path = path[1:]
+	}
+	colon, digitsBefore := 0, 0
+	for i := range len(path) {
+		switch c := path[i]; {
+		case c > ':':
+		case c == ':':
+			colon, digitsBefore = i, digits
+		case c >= '0':
+			digits++
+		case c == '/' && !whole:
+			return path[:i], path[i:], digits
+		}
+	}
+	if colon > 0 && !whole {
+		return path[:colon], path[colon+1:], digitsBefore
+	}
+	return path, "", digits
 }
 
 // looksLikeID is true of numbers, dates and UUIDs, but not of "v2" or
 // "gemini-2.5-pro". An id that it misses is found when it varies.
-func looksLikeID(segment string) bool {
+func looksLikeID(segment string, digits int) bool {
 	const manyDigits = 4
-	digits := 0
-	for i := 0; i < len(segment) && digits < manyDigits; i++ {
-		if segment[i]-'0' <= 9 {
-			digits++
-		}
-	}
-	return digits == manyDigits || digits > 0 && digits == len(segment)
+	return digits >= manyDigits || digits > 0 && digits == len(segment)
 }
 
 // readField takes in a header or a query parameter. Adding hashes makes their

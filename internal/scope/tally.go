@@ -54,7 +54,7 @@ func (s *sample) set(r *Report, readings []dialect.Reading) {
 		in := &readings[i]
 		t := tally{name: hash(in.Name), requests: in.Unit == "", limit: in.Limit, remaining: in.Remaining, grain: in.Grain}
 		if !in.Reset.IsZero() {
-			t.hasReset, t.reset = true, mono.Of(in.Reset).Sub(r.Heard)
+			t.hasReset, t.reset = true, in.Reset.Sub(r.Heard)
 		}
 		s.tallies[i] = t
 	}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/mono"
 )
 
 // MaxBody is the longest body that is read, before and after decompression.
@@ -66,7 +67,7 @@ type Bucket struct {
 }
 
 // Reading returns b, as reported at now, in the form that headers are read into.
-func (b Bucket) Reading(now time.Time) dialect.Reading {
+func (b Bucket) Reading(now mono.Time) dialect.Reading {
 	return dialect.Reading{
 		Name: "throttleStatus", Unit: "points", Limit: b.Size, Remaining: b.Available,
 		Reset: now.Add(b.FullIn), Grain: time.Millisecond, Refills: true,

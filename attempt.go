@@ -59,7 +59,7 @@ func (c *call) mayNest() bool {
 	if _, direct := c.settings.base.(*http.Transport); direct {
 		return false
 	}
-	plain := c.attempts == 1 && c.body.Empty() && safeMethod(c.req.Method) && c.request.Cost == nil
+	plain := c.attempts == 1 && c.body.Empty() && c.readOnly && c.request.Cost == nil
 	return !plain || c.transport.nesting.possible()
 }
 

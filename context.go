@@ -33,31 +33,35 @@ type options struct {
 
 type optionsKey struct{}
 
-func optionsOf(ctx context.Context) options {
+var noOptions options
+
+// optionsOf returns options that are shared, and so must not be changed.
+func optionsOf(ctx context.Context) *options {
 	if o, ok := ctx.Value(optionsKey{}).(*options); ok {
-		return *o
+		return o
 	}
-	return options{}
+	return &noOptions
 }
 
 // optionsFor returns the options of a call. Beneath another Transport, that one
 // does the retrying; and a request that a middleware makes on the side, say for a
 // token, must not take the key, cost or safety of the call whose context it has.
-func optionsFor(req *http.Request) options {
+func optionsFor(req *http.Request) *options {
 	o := optionsOf(req.Context())
 	if o.outer == nil || o.outer.ended.Load() {
 		return o
 	}
 	if !replay.Same(o.outer.req, req.Method, req.URL.EscapedPath()) {
-		return options{priority: o.priority, noRetry: o.noRetry, noWait: o.noWait}
+		return &options{priority: o.priority, noRetry: o.noRetry, noWait: o.noWait}
 	}
 	o.outer.nesting.found.Store(true)
-	o.noRetry = true
-	return o
+	inner := *o
+	inner.noRetry = true
+	return &inner
 }
 
 func withOption(ctx context.Context, set func(*options)) context.Context {
-	o := optionsOf(ctx)
+	o := *optionsOf(ctx)
 	set(&o)
 	return context.WithValue(ctx, optionsKey{}, &o)
 }

@@ -58,7 +58,10 @@ func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 	if c.resp.StatusCode == http.StatusSwitchingProtocols {
 		return s.Readings
 	}
-	body := c.readBody()
+	var body verdict.Verdict
+	if c.policy.Bodies != BodiesIgnored && verdict.Expected(c.req, c.resp, c.isGraphQL) {
+		body = c.readBody()
+	}
 	confirmed, wait := askRefused(c.policy.Refused, c.resp)
 	if confirmed {
 		s.Wait = max(s.Wait, wait)
@@ -82,13 +85,9 @@ func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 	return s.Readings
 }
 
-// readBody returns what the response's body says, if it is one that may refuse.
+// readBody returns what the response's body says.
 func (c *call) readBody() (v verdict.Verdict) {
-	resp := c.resp
-	if c.policy.Bodies == BodiesIgnored || !verdict.Expected(c.req, resp, c.isGraphQL) {
-		return v
-	}
-	graphQL := c.isGraphQL()
+	resp, graphQL := c.resp, c.isGraphQL()
 	replay.Peek(resp, bodyLimit, bodyPatience, func(start io.Reader) { v = verdict.Read(resp, start, graphQL) })
 	return v
 }
@@ -140,10 +139,11 @@ func showStart(resp *http.Response, look func(*http.Response)) {
 	})
 }
 
-// result is the outcome as the queue needs to hear of it.
-func (c *call) result() sched.Result {
+// describe fills in res with the outcome as the queue needs to hear of it.
+func (c *call) describe(res *sched.Result) {
 	o := &c.outcome
-	res := sched.Result{At: o.at, Wait: o.Wait, WaitGrain: o.WaitGrain, Shed: o.Shed, Bucket: o.bucket, Scope: o.scope}
+	res.At, res.Wait, res.WaitGrain = o.at, o.Wait, o.WaitGrain
+	res.Shed, res.Bucket, res.Scope = o.Shed, o.bucket, o.scope
 	switch {
 	case c.resp == nil:
 		res.Outcome = sched.NoResponse
@@ -165,5 +165,4 @@ func (c *call) result() sched.Result {
 	default:
 		res.Fault = pace.Broken
 	}
-	return res
 }

@@ -4,7 +4,6 @@ package polite
 // internal/sched keeps.
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +26,10 @@ func (c *call) resolve() error {
 	}
 	p, r := s.policyFor(c.hostName), &c.request
 	c.settings, c.policy = s, p
-	r.Settings, r.Host = &s.queue, cmp.Or(p.groupKey, c.hostName)
+	r.Settings, r.Host = &s.queue, c.hostName
+	if p.groupKey != "" {
+		r.Host = p.groupKey
+	}
 	r.Route, r.Partition = p.routes.Find(c.req), ""
 	if p.Partition != nil {
 		r.Partition = sched.Digest(p.Partition(c.body.View(c.req)))
@@ -139,7 +141,9 @@ func storeError(cause error) error {
 
 // tellQueue passes the attempt's outcome to its quotas, which ends its permit.
 func (c *call) tellQueue(readings []dialect.Reading) {
-	o, res := &c.outcome, c.result()
+	o := &c.outcome
+	var res sched.Result
+	c.describe(&res)
 	res.BodyOpen = c.policy.MaxInFlight != noCap && hasBody(c.resp)
 	c.advice = c.permit.Done(&c.request, &res, readings)
 	if res.BodyOpen {

@@ -1,7 +1,6 @@
 package polite
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -198,7 +197,8 @@ type call struct {
 	hostName  string
 	settings  *settings
 	policy    *policy
-	write     bool
+	readOnly  bool // by its method
+	write     bool // it must not be executed twice
 	noRetry   bool
 	key       key
 	body      replay.Body
@@ -227,17 +227,21 @@ func (c *call) begin(t *Transport, req *http.Request) error {
 		return o.err
 	}
 	r := &c.request
-	r.Method, r.Path, r.Context = cmp.Or(req.Method, http.MethodGet), req.URL.Path, c.ctx
+	r.Method, r.Path, r.Context = req.Method, req.URL.Path, c.ctx
+	if r.Method == "" {
+		r.Method = http.MethodGet
+	}
 	r.Priority, r.Cost, r.NoWait = o.priority, o.cost, o.noWait
 	if deadline, ok := c.ctx.Deadline(); ok {
 		r.Deadline = mono.OfWall(deadline)
 	}
 	c.hostName, c.noRetry = match.Host(req.URL), o.noRetry
-	c.write = !idempotent(r.Method) && !o.safe
+	c.readOnly = safeMethod(r.Method)
+	c.write = !c.readOnly && !idempotent(r.Method) && !o.safe
 	if err := c.resolve(); err != nil {
 		return err
 	}
-	if !safeMethod(r.Method) {
+	if !c.readOnly {
 		c.key = keyFor(req, &c.body, c.policy, o.key)
 	}
 	return nil

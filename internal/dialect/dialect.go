@@ -95,9 +95,9 @@ func Read(h http.Header, sent, now mono.Time, clock *Clock, buf []Reading) Signa
 		}
 	}
 
-	t := timeline{clock: clock, sent: sent, now: now, date: date.value}
-	seconds, _ := parseCount(age.value)
-	cached := seconds > 0
+	var t timeline
+	t.clock, t.sent, t.now, t.date = clock, sent, now, date.value
+	cached := age.value != "" && isPositive(age.value)
 	var r Reading
 	if len(fields) == 0 && !cached && usual.read(&t, &r) {
 		return Signals{Readings: append(buf[:0], r)}
@@ -107,6 +107,11 @@ func Read(h http.Header, sent, now mono.Time, clock *Clock, buf []Reading) Signa
 		return Signals{Readings: buf[:0]}
 	}
 	return interpret(fields, &t, cached, buf)
+}
+
+func isPositive(count string) bool {
+	n, _ := parseCount(count)
+	return n > 0
 }
 
 // interpret reads the values of fields, which are in the order of their roles.

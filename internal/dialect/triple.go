@@ -33,11 +33,11 @@ func (t *triple) take(key string, lines []string) bool {
 	if f.key != "" {
 		return false // it has come both with and without the prefix
 	}
-	*f = tripleField{key, lines}
+	f.key, f.lines = key, lines
 	return true
 }
 
-// read sets r, and reports false if the headers need the general reader.
+// read fills in a zero r, and reports false if the headers need the general reader.
 func (t *triple) read(line *timeline, r *Reading) bool {
 	limit, hasLimit := t.limit.number()
 	remaining, hasRemaining := t.remaining.number()
@@ -48,7 +48,7 @@ func (t *triple) read(line *timeline, r *Reading) bool {
 	if prefix := t.limit.key[0]; t.remaining.key[0] != prefix || t.reset.key[0] != prefix {
 		return false
 	}
-	*r = Reading{Name: t.remaining.key, Limit: limit, Remaining: remaining}
+	r.Name, r.Limit, r.Remaining = t.remaining.key, limit, remaining
 	if m := line.local(numericMoment(reset, 0, time.Second, time.Second, line)); m.stated() {
 		r.Reset, r.Grain = line.now.Add(m.after), m.grain
 	}
@@ -62,10 +62,11 @@ func (f *tripleField) number() (n int64, ok bool) {
 		return 0, false
 	}
 	for _, c := range []byte(f.lines[0]) {
-		if c-'0' > 9 {
+		digit := c - '0'
+		if digit > 9 {
 			return 0, false
 		}
-		n = n*10 + int64(c-'0')
+		n = n*10 + int64(digit)
 	}
 	return n, true
 }

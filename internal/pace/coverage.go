@@ -20,8 +20,8 @@ type coverage struct {
 
 	// The calls in flight that the quota was not charged for: their costs by
 	// Seq, and the sum.
-	exemptCalls map[uint64]float64
-	exemptCost  float64
+	exemptCalls map[uint64]int64
+	exemptCost  int64
 }
 
 // clone returns a copy of c that has no call in flight.
@@ -61,10 +61,10 @@ func (c *coverage) learn(route uint64, reported bool) {
 }
 
 // exempt records a call that is being sent without a charge.
-func (c *coverage) exempt(f *flight, seq uint64, cost float64) {
+func (c *coverage) exempt(f *flight, seq uint64, cost int64) {
 	// No answer is read while Options.Headers is off, which leaves entries behind.
 	if c.exemptCalls == nil || len(c.exemptCalls) > f.pending.Calls() {
-		c.exemptCalls, c.exemptCost = map[uint64]float64{}, 0
+		c.exemptCalls, c.exemptCost = map[uint64]int64{}, 0
 	}
 	c.exemptCalls[seq] = cost
 	c.exemptCost += cost

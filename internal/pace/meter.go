@@ -85,7 +85,7 @@ func (m *meter) charge(cost limit.Cost, reserve float64) charge {
 
 // pending returns the cost of the calls in flight that draw on the quota.
 func (m *meter) pending(f *flight) float64 {
-	return max(0, float64(f.pending.Of(m.unit, 1))-m.coverage.exemptCost)
+	return float64(max(0, f.pending.Of(m.unit, 1)-m.coverage.exemptCost))
 }
 
 // pendingCalls returns how many they are.
@@ -130,8 +130,8 @@ func (m *meter) capsEveryCall() bool {
 // isAmple reports whether so much is left that no rule can hold a call. That is
 // the usual case, and is worth telling quickly.
 func (m *meter) isAmple(f *flight, ch charge, spread float64) bool {
-	kept := m.pending(f) + ch.total() + m.size()*max(spread, maxMargin)
-	return m.left > kept && !m.sharing.active(f)
+	spare := m.left - m.pending(f) - ch.total()
+	return spare > m.size()*spread && spare > m.size()*maxMargin && !m.sharing.active(f)
 }
 
 // next adds the meter's waits for a call.

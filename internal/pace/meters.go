@@ -49,7 +49,7 @@ func (ms *meters) sent(f *flight, c *Call) {
 		if m.coverage.includes(c.Route) {
 			m.sent(f, c, ch)
 		} else {
-			m.coverage.exempt(f, c.Seq, ch.cost)
+			m.coverage.exempt(f, c.Seq, int64(ch.cost))
 		}
 	}
 }

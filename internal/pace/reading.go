@@ -130,7 +130,8 @@ func (m *meter) read(f *flight, c *Call, now mono.Time, a *Answer, report *diale
 // staysAmple reports whether r counts down a large window that is nearly full.
 // There is time to learn how that behaves, so the usual answer is spared the work.
 func (m *meter) staysAmple(f *flight, r *reading, ch charge) bool {
-	plenty := float64(r.remaining) >= max(nearlyFullShare*m.size(), ampleCalls*ch.cost)
+	left := float64(r.remaining)
+	plenty := left >= nearlyFullShare*m.size() && left >= ampleCalls*ch.cost
 	return plenty && r.remaining < m.current.remaining && m.scoutSent.IsZero() && !m.refill.known && !m.sharing.active(f)
 }
 

@@ -27,7 +27,10 @@ func (h *host) enter(r *Request, permit *Permit, now mono.Time) (*Ticket, error)
 	isNew := r.id == 0
 	if r.seq == 0 {
 		h.seq++
-		r.seq, r.id = h.seq, cmp.Or(r.id, h.seq)
+		r.seq = h.seq
+	}
+	if isNew {
+		r.id = r.seq
 	}
 	if h.fleet != nil {
 		h.noteCost(r.Cost)

@@ -63,7 +63,8 @@ type Advice struct {
 func (p *Permit) Done(r *Request, res *Result, readings []dialect.Reading) Advice {
 	h := p.host
 	h.mu.Lock()
-	v := verdict{path: p.path}
+	var v verdict
+	v.path = p.path
 	advice := p.done(r, res, readings, &v)
 	var x *exchange
 	if h.fleet != nil {

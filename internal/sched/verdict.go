@@ -94,41 +94,42 @@ func (v *verdict) faultWasRefusal() bool {
 // tellPacers tells the answer to the pacers that were charged for the call, and
 // to those that it has turned out to concern. It reports whether r's queue is held.
 func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading, v *verdict) (held bool) {
-	h := p.host
-	admitted := res.Outcome != NoResponse && res.Outcome != Incurable
-	tell := func(q *quota, pacer *pace.Pacer) {
-		var a pace.Answer
-		if v.subject != nil && pacer == v.subject.pacer {
-			a.Readings = readings
-		}
-		if v.faulted != nil && pacer == v.faulted.pacer {
-			a.Fault = res.Fault
-			a.Repeat = r.refusedForItself(v.before)
-		}
-		if v.refuser != nil && pacer == v.refuser.pacer {
-			held = p.tellRefusal(v.refuser, r, res, &a)
-			return
-		}
-		if admitted && v.passed(q, pacer) {
-			a.Verdict = pace.Admitted
-		}
-		if h.tell(q, pacer, &p.call, res.At, &a) {
-			held = true
-		}
-	}
 	for l, pacer := range &p.pacers {
 		if pacer != nil {
-			tell(p.path[l], pacer)
+			held = p.tellPacer(p.path[l], pacer, r, res, readings, v) || held
 		}
 	}
-	concerned := [...]*quota{v.subject, v.refuser, v.faulted}
+	if v.subject == nil && v.faulted == nil {
+		return held
+	}
+	concerned := &[...]*quota{v.subject, v.refuser, v.faulted}
 	for i, q := range concerned {
 		if q != nil && !slices.Contains(p.pacers[:], q.pacer) && !slices.Contains(concerned[:i], q) {
-			q.pacer.Adopt(&p.call, h.seq)
-			tell(q, q.pacer)
+			q.pacer.Adopt(&p.call, p.host.seq)
+			held = p.tellPacer(q, q.pacer, r, res, readings, v) || held
 		}
 	}
 	return held
+}
+
+// tellPacer tells its part of the answer to a pacer that q has, or had.
+func (p *Permit) tellPacer(q *quota, pacer *pace.Pacer, r *Request, res *Result, readings []dialect.Reading, v *verdict) (held bool) {
+	var a pace.Answer
+	if v.subject != nil && pacer == v.subject.pacer {
+		a.Readings = readings
+	}
+	if v.faulted != nil && pacer == v.faulted.pacer {
+		a.Fault = res.Fault
+		a.Repeat = r.refusedForItself(v.before)
+	}
+	if v.refuser != nil && pacer == v.refuser.pacer {
+		return p.tellRefusal(v.refuser, r, res, &a)
+	}
+	limitJudged := res.Outcome != NoResponse && res.Outcome != Incurable
+	if limitJudged && v.passed(q, pacer) {
+		a.Verdict = pace.Admitted
+	}
+	return p.host.tell(q, pacer, &p.call, res.At, &a)
 }
 
 // passed reports whether a call that got a response was let through by the limit

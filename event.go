@@ -198,9 +198,6 @@ func (c *call) emit(kind EventKind, d time.Duration, reason Reason) {
 
 // emitNotices emits the events of the call's host that no call has yet.
 func (c *call) emitNotices() {
-	if !c.settings.listens() {
-		return
-	}
 	for _, n := range c.transport.queue.TakeNotices(c.request.Host) {
 		e := Event{Kind: EventKind(n.Kind), Quota: QuotaID(n.Quota), Reason: Reason(n.Reason), Pace: n.Pace}
 		if n.Kind == sched.NoticeStoreDown {

@@ -62,10 +62,7 @@ func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
 	if c.policy.Bodies != BodiesIgnored && verdict.Expected(c.req, c.resp, c.isGraphQL) {
 		body = c.readBody()
 	}
-	confirmed, wait := askRefused(c.policy.Refused, c.resp)
-	if confirmed {
-		s.Wait = max(s.Wait, wait)
-	}
+	confirmed := c.policy.Refused != nil && c.askRefused(&s)
 	if confirmed || !classify.Success(c.resp, &body) {
 		o.Meaning = c.classify(&s, body, confirmed)
 	}
@@ -122,11 +119,14 @@ func (c *call) classify(s *dialect.Signals, body verdict.Verdict, confirmed bool
 	return m
 }
 
-func askRefused(hook func(*http.Response) (bool, time.Duration), resp *http.Response) (refused bool, wait time.Duration) {
-	if hook != nil {
-		showStart(resp, func(view *http.Response) { refused, wait = hook(view) })
+// askRefused asks the user's hook, and adds to s any wait that it names.
+func (c *call) askRefused(s *dialect.Signals) (refused bool) {
+	var wait time.Duration
+	showStart(c.resp, func(view *http.Response) { refused, wait = c.policy.Refused(view) })
+	if refused {
+		s.Wait = max(s.Wait, wait)
 	}
-	return refused, wait
+	return refused
 }
 
 // showStart calls look with a copy of resp from which the start of the body can

@@ -30,12 +30,15 @@ func (c *call) resolve() error {
 	if p.groupKey != "" {
 		r.Host = p.groupKey
 	}
-	r.Route, r.Partition = p.routes.Find(c.req), ""
+	r.Route, r.Partition = "", ""
+	if p.routes != nil {
+		r.Route = p.routes.Find(c.req)
+	}
 	if p.Partition != nil {
 		r.Partition = sched.Digest(p.Partition(c.body.View(c.req)))
 	}
 	var model string
-	if p.limits.InferScope {
+	if p.limits.InferScope && c.req.Body != nil {
 		model = c.model()
 	}
 	r.Shape = r.Kind.Read(c.req, model)
@@ -46,7 +49,7 @@ func (c *call) resolve() error {
 func (c *call) model() string {
 	// Clients often put it after the prompt, but most bodies are short.
 	const short, longest = 4 << 10, 256 << 10
-	if c.req.Body == nil || c.req.Method != http.MethodPost || c.policy.Bodies == BodiesIgnored || !mayBeJSON(c.req) {
+	if c.req.Method != http.MethodPost || c.policy.Bodies == BodiesIgnored || !mayBeJSON(c.req) {
 		return ""
 	}
 	start, whole := c.body.Start(c.ctx, short)
@@ -77,19 +80,21 @@ func (c *call) awaitPermit() error {
 		return context.Cause(c.ctx)
 	}
 	for {
-		if err := c.resolve(); err != nil {
-			return err
-		}
 		ticket, err := c.transport.queue.Enter(&c.request, &c.permit)
 		if ticket != nil {
 			err = c.wait(ticket)
 		}
-		c.emitNotices()
+		if c.settings.listens() {
+			c.emitNotices()
+		}
 		if err == nil {
 			return nil
 		}
 		if !errors.Is(err, sched.ErrStale) {
 			return publicError(err)
+		}
+		if err := c.resolve(); err != nil {
+			return err
 		}
 	}
 }
@@ -204,13 +209,13 @@ type receipt struct {
 // receiptKey holds the response, since a caller may reuse its request's context.
 type receiptKey struct{ resp *http.Response }
 
+func (c *call) weighted() bool { return c.request.Cost != nil || c.policy.weighted }
+
+func (c *call) needsReceipt() bool { return c.weighted() || c.attempts > 1 || c.waited > 0 }
+
 func (c *call) attachReceipt(resp *http.Response) {
-	weighted := c.request.Cost != nil || c.policy.weighted
-	if !weighted && c.attempts == 1 && c.waited == 0 {
-		return
-	}
 	r := &receipt{stats: Stats{c.attempts, c.waited}}
-	if weighted {
+	if c.weighted() {
 		r.charge = c.permit.Charge()
 	}
 	resp.Request = resp.Request.WithContext(context.WithValue(resp.Request.Context(), receiptKey{resp}, r))

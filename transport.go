@@ -266,7 +266,9 @@ func (c *call) finish() (*http.Response, error) {
 		return nil, c.err
 	}
 	c.resp = nil
-	c.attachReceipt(resp)
+	if c.needsReceipt() {
+		c.attachReceipt(resp)
+	}
 	return resp, nil
 }
 

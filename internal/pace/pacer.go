@@ -93,7 +93,9 @@ func (p *Pacer) LastUsed() mono.Time { return max(p.sent, p.heard) }
 
 // Sent records a call that was due at slot, and reports whether it is a probe.
 func (p *Pacer) Sent(c *Call, slot mono.Time) (probe bool) {
-	p.meters.sent(&p.flight, c)
+	if !p.meters.empty() {
+		p.meters.sent(&p.flight, c)
+	}
 	if p.hold.probing {
 		p.resume(c.Sent) // the probe would have been refused by now
 	}

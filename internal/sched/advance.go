@@ -92,7 +92,7 @@ func (h *host) free(r *Request, p *path, now mono.Time) (due mono.Time, ok bool)
 		}
 		due = max(due, hold.until)
 	}
-	return due, (r.Cost == nil || h.affords(r, p)) && h.leased(r, p, now)
+	return due, (r.Cost == nil || h.affords(r, p)) && (h.fleet == nil || h.leased(r, p, now))
 }
 
 // enqueue puts t, whose path is pinned, in the queue of its narrowest quota.

@@ -179,9 +179,12 @@ func (h *host) unpinQuota(q *quota) {
 // adopt brings the host up to s, which may be nil or old. Waiting calls stay
 // where they are, but none goes until it has checked that it belongs there.
 func (h *host) adopt(s *Settings, now mono.Time) {
-	if s == nil || s.Version <= h.settings.Version {
-		return
+	if s != nil && s.Version > h.settings.Version {
+		h.apply(s, now)
 	}
+}
+
+func (h *host) apply(s *Settings, now mono.Time) {
 	h.settings, h.limits = s, s.LimitsOf(h.key)
 	if h.fleet != nil {
 		h.fleet.Settings = s.Fleet

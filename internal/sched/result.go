@@ -87,7 +87,9 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading, v *ve
 	}
 
 	changes := h.buckets.changes
-	p.judge(r, res, readings, v)
+	if res.Outcome != Answered || res.Bucket != "" || len(readings) > 0 || h.buckets.changes > 0 {
+		p.judge(r, res, readings, v)
+	}
 	advice.Held = p.tellPacers(r, res, readings, v)
 	advice.Refusal = v.faultWasRefusal()
 	p.freeRetry = v.freeRetry

@@ -91,9 +91,12 @@ func (r *Request) QuotaID() QuotaID {
 
 // noteQuota records, for its events, that r draws on the quotas of p.
 func (r *Request) noteQuota(p *path) {
-	if !r.Settings.Notices {
-		return
+	if r.Settings.Notices {
+		r.noteHome(p)
 	}
+}
+
+func (r *Request) noteHome(p *path) {
 	q := p.home()
 	r.bucket, r.scope = cmp.Or(q.key.bucket, r.bucket), q.scopeName
 }

@@ -72,9 +72,11 @@ func (k *Kind) Read(req *http.Request, modelName string) (shape uint64) {
 		k.values[method] = hash(req.Method)
 	}
 	shape = k.readPath(req.URL.Path)
-	for name, lines := range req.Header {
-		if len(lines) > 0 {
-			k.readField(name, lines[0])
+	if len(req.Header) > 0 {
+		for name, lines := range req.Header {
+			if len(lines) > 0 {
+				k.readField(name, lines[0])
+			}
 		}
 	}
 	for query := req.URL.RawQuery; query != ""; {

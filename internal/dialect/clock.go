@@ -21,15 +21,28 @@ const dateLag = 50 * time.Millisecond
 //
 // The zero value is ready, and a Clock is safe for concurrent use.
 type Clock struct {
-	state atomic.Int64 // offset<<1 | 1, or 0 before the first sample
+	state  atomic.Int64  // offset<<1 | 1, or 0 before the first sample
+	noLead atomic.Uint64 // the mono.Time when our own wall clock last had none
+}
+
+// wallLead is mono.Lead. While that is 0, a busy host reads it only once a millisecond.
+func (c *Clock) wallLead(now mono.Time) time.Duration {
+	if now.Sub(mono.Time(c.noLead.Load())) < time.Millisecond {
+		return 0
+	}
+	lead := mono.Lead()
+	if lead == 0 {
+		c.noLead.Store(uint64(now))
+	}
+	return lead
 }
 
 func (c *Clock) offset() time.Duration { return time.Duration(c.state.Load() >> 1) }
 
 // observe takes in a Date written in the round trip that ended now, and returns
 // an offset that agrees with it even while other responses disagree.
-func (c *Clock) observe(date, now time.Time, roundTrip time.Duration) time.Duration {
-	least := date.Sub(now)
+func (c *Clock) observe(date time.Time, now mono.Time, roundTrip time.Duration) time.Duration {
+	least := date.Sub(time.Unix(0, now.UnixNano()))
 	if least.Abs() >= 1<<62 {
 		return c.offset()
 	}
@@ -50,16 +63,16 @@ func (c *Clock) observe(date, now time.Time, roundTrip time.Duration) time.Durat
 type timeline struct {
 	clock     *Clock
 	sent, now mono.Time
-	wallNow   time.Time // zero until it is needed
+	wallNow   mono.Time // zero until it is needed
 	date      string    // the Date header, left unparsed until it is needed
 	offset    time.Duration
 	synced    bool
 }
 
 // wall returns now by the wall clock.
-func (t *timeline) wall() time.Time {
+func (t *timeline) wall() mono.Time {
 	if t.wallNow.IsZero() {
-		t.wallNow = time.Unix(0, t.now.Add(mono.Lead()).UnixNano())
+		t.wallNow = t.now.Add(t.clock.wallLead(t.now))
 	}
 	return t.wallNow
 }

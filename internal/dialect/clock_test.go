@@ -56,9 +56,9 @@ func TestClockFollowsAClockThatIsSet(t *testing.T) {
 
 func TestClockToleratesASlightlyStaleDate(t *testing.T) {
 	var clock Clock
-	clock.observe(today(), today(), 0)
+	clock.observe(today(), mono.Of(today()), 0)
 	later := today().Add(sec + dateLag/2)
-	assert.Zero(t, clock.observe(today(), later, 0))
+	assert.Zero(t, clock.observe(today(), mono.Of(later), 0))
 }
 
 func TestClockIsRememberedWithoutADate(t *testing.T) {
@@ -92,4 +92,19 @@ func TestClockIsSharedByServersThatDisagree(t *testing.T) {
 
 func TestClockIsSmall(t *testing.T) {
 	assert.LessOrEqual(t, unsafe.Sizeof(Clock{}), uintptr(16), "every host has one")
+}
+
+// After the machine has slept, the wall clock is ahead of the monotonic one.
+func TestStatedTimesGoByTheWallClock(t *testing.T) {
+	const slept = 8 * time.Hour
+	now := mono.Of(today()).Add(-slept)
+	for _, text := range []string{epoch, dated + epoch, "X-RateLimit-Remaining: 1\nX-RateLimit-Reset: 2026-03-14T12:00:30Z"} {
+		h := headers(text)
+		var fields []field
+		for key, lines := range h {
+			fields = insert(fields, key, lines)
+		}
+		line := timeline{clock: new(Clock), sent: now, now: now, wallNow: now.Add(slept), date: h.Get("Date")}
+		assert.Equal(t, now.Add(30*sec), interpret(fields, &line, false, nil).Readings[0].Reset, text)
+	}
 }

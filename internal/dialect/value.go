@@ -4,6 +4,8 @@ import (
 	"math"
 	"strings"
 	"time"
+
+	"github.com/polite/polite/internal/mono"
 )
 
 // digits reads the digits that s begins with. If there are none, or too many
@@ -145,12 +147,14 @@ func parseMoment(s string, tick time.Duration, t *timeline) moment {
 // numericMoment takes whole.nanos for a Unix time, or else for a delay in ticks.
 func numericMoment(whole, nanos int64, grain, tick time.Duration, t *timeline) moment {
 	for perSecond := int64(1); perSecond <= 1e9 && whole/perSecond > year; perSecond *= 1000 {
-		if isUnix(whole/perSecond, t.wall()) {
-			if perSecond > 1 {
-				grain = time.Millisecond
-			}
-			return until(time.Unix(whole/perSecond, (whole%perSecond*1e9+nanos)/perSecond), grain, t.wall())
+		seconds := whole / perSecond
+		if !isUnix(seconds, t.wall()) {
+			continue
 		}
+		if perSecond > 1 {
+			grain, nanos = time.Millisecond, (whole%perSecond*1e9+nanos)/perSecond
+		}
+		return moment{after: mono.UnixNano(seconds*1e9 + nanos).Sub(t.wall()), grain: grain, absolute: true}
 	}
 	if d, ok := scale(whole, nanos, tick); ok {
 		return moment{after: d, grain: min(grain, tick), bare: grain == time.Second}
@@ -162,8 +166,9 @@ const year = 365 * 24 * 60 * 60 // seconds
 
 // isUnix tells a Unix time from a delay. Size alone would not do, because
 // testing/synctest starts in 2000, before Unix time reached 1e9.
-func isUnix(seconds int64, now time.Time) bool {
-	return 1e9 < seconds && seconds < 1<<32 || now.Unix()-year < seconds && seconds < now.Unix()+year
+func isUnix(seconds int64, now mono.Time) bool {
+	present := now.UnixNano() / 1e9
+	return 1e9 < seconds && seconds < 1<<32 || present-year < seconds && seconds < present+year
 }
 
 // parseDelay reads a Go duration, such as "1m30s".
@@ -179,8 +184,8 @@ func parseDelay(s string) moment {
 }
 
 // until returns no moment if at is too far off for a Duration.
-func until(at time.Time, grain time.Duration, now time.Time) moment {
-	d := at.Sub(now)
+func until(at time.Time, grain time.Duration, now mono.Time) moment {
+	d := at.Sub(time.Unix(0, now.UnixNano()))
 	if grain == 0 || d == math.MaxInt64 || d == math.MinInt64 {
 		return moment{}
 	}

@@ -125,8 +125,8 @@ func (qs quotas) applyPolicy(policy *quota) {
 	}
 }
 
-// settle works out what was left unsaid.
-func (q *quota) settle() {
+// complete works out what was left unsaid.
+func (q *quota) complete() {
 	switch {
 	case q.used == unknown:
 	case q.remaining == unknown && q.limit > 0:
@@ -196,7 +196,7 @@ func (qs quotas) report(t *timeline, buf []Reading) (_ []Reading, loneReset time
 	kept := qs[:0]
 	for i := range qs {
 		q := &qs[i]
-		q.settle()
+		q.complete()
 		switch {
 		case strings.HasPrefix(q.unit, "concurren"):
 		case q.remaining == unknown:

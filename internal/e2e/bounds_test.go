@@ -143,7 +143,7 @@ func (f boundsFlood) run(t *testing.T, calls int) {
 			}
 		}
 		t.Logf("%d calls: at most %d MiB in use, %d bytes a quota", calls, peak/boundsMiB, peak/boundsQuotas)
-		assert.Less(t, peak, int64(boundsQuotas*1536))
+		assert.Less(t, peak, int64(boundsQuotas*1280))
 		assert.LessOrEqual(t, len(transport.Snapshot()), boundsQuotas)
 		for _, to := range paused {
 			assert.ErrorAs(t, to.get(transport), new(*polite.WaitError), "%v is no longer paused", to)

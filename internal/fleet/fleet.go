@@ -54,7 +54,7 @@ type Account struct {
 	pace      float64 // the learned one that the store knows of
 	answers   int     // from the store, up to 2
 	windows   []toldWindow
-	tally     tally
+	usage     usage
 }
 
 // NewAccount returns the account of a quota with these configured rates.

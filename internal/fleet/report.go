@@ -133,7 +133,7 @@ func (h *Host) Apply(x *Exchange, r Reply, err error, now mono.Time) Effects {
 		a.stamp, a.answers, a.failed = r.Stamp, min(a.answers+1, 2), false
 		a.noteWithdrawn(x.Request.Quotas[i].Reported)
 		if i < len(r.Spent) {
-			a.tally = tally{x.Request.Quotas[i].Rules, r.Spent[i], x.began}
+			a.usage = usage{x.Request.Quotas[i].Rules, r.Spent[i], x.began}
 		}
 		// Just after an outage, the store has yet to hear from the others.
 		if i < len(r.Members) && (!h.divided || r.Members[i] > a.members) {

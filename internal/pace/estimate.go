@@ -66,15 +66,15 @@ func (s *search) describe(current *run, ended mono.Time) stoppedRun {
 // stop ends the current run with the first refusal of an episode.
 func (s *search) stop(current *run, ended mono.Time) { s.stopped = s.describe(current, ended) }
 
-// blame puts the episode down to the pace.
-func (s *search) blame() {
+// markOverRate puts the episode down to the pace.
+func (s *search) markOverRate() {
 	if !s.stopped.began.IsZero() {
 		s.stopped.overRate, s.held = true, true
 	}
 }
 
-// acquit takes back the blame for the first episode.
-func (s *search) acquit() { s.stopped.overRate, s.held = false, false }
+// clearOverRate undoes that for the first episode.
+func (s *search) clearOverRate() { s.stopped.overRate, s.held = false, false }
 
 // estimate sets the pace as a probe is sent, on the assumption that it is admitted.
 //

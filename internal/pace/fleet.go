@@ -61,5 +61,5 @@ func (p *Pacer) StartAt(pace float64, now mono.Time) {
 	in := p.infer()
 	in.search.set(pace, pace, headroom, minRegain)
 	in.search.next, in.retested = now, now
-	in.borrowed = borrowed{since: now, refusals: p.history.Refused}
+	in.startPace = startPace{since: now, refusals: p.history.Refused}
 }

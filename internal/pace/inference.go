@@ -26,7 +26,7 @@ type inference struct {
 	slots  slots
 	noise  tolerance
 
-	borrowed borrowed
+	startPace startPace
 
 	retested mono.Time // when the latest retest began
 	eased    mono.Time // when a route that gave a bare 503 was last served again
@@ -65,12 +65,12 @@ func (in *inference) next(w *Wait, p *Pacer, now mono.Time) {
 }
 
 func (in *inference) sent(p *Pacer, c *Call, slot mono.Time) {
-	in.reviewBorrowed(p, c)
+	in.reviewStartPace(p, c)
 	s, now := &in.search, c.Sent
 	at, due := in.retestDue(&p.traffic, now)
 	switch {
 	case p.hold.probing && s.stopped.first && p.hold.episode.lone() && in.unpacedService(p, now):
-		s.acquit() // as it would have been, had the caller been known for a service
+		s.clearOverRate() // as it would have been, had the caller been known for a service
 	case p.hold.probing:
 		s.estimate(p.hold.episode, p.traffic.losesCalls(now), now)
 	case s.stale(c, slot):

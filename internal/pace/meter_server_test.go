@@ -24,9 +24,9 @@ type meteredReply struct {
 // answer rounds the times up to seconds, as most servers' headers do.
 func (r meteredReply) answer(heard mono.Time) Answer {
 	roundUp := func(d time.Duration) time.Duration { return (d + time.Second - 1).Truncate(time.Second) }
-	a := Answer{Verdict: Admitted}
+	a := Answer{Admission: Admitted}
 	if r.refused {
-		a.Verdict, a.Wait = Refused, roundUp(r.retry)
+		a.Admission, a.Wait = Refused, roundUp(r.retry)
 		a.AtLeast = max(0, a.Wait-time.Second)
 	}
 	if !r.silent {

@@ -118,7 +118,7 @@ func (r *meteredRun) advanceFirst(fl *meteredCalls) (done bool) {
 	due := w.Eased
 	if fl.deadline > 0 {
 		latest := call.since.Add(fl.deadline)
-		if !w.Paced.Before(latest) && p.Challenge(r.now, &demand, meteredOptions()) {
+		if !w.Paced.Before(latest) && p.ProbeSpent(r.now, &demand, meteredOptions()) {
 			return r.advanceFirst(fl)
 		}
 		if !w.Held.Before(latest) || !r.now.Before(latest) {

@@ -121,7 +121,7 @@ func TestRemainderTooLargeForAFloat(t *testing.T) {
 	p, c := New(now), Call{Seq: 1, Sent: now}
 	p.Sent(&c, now)
 	reading := dialect.Reading{Name: "quota", Remaining: math.MaxInt64, Reset: now.Add(time.Minute), Grain: time.Second}
-	p.Answered(&c, now, &Answer{Verdict: Admitted, Readings: []dialect.Reading{reading}}, meteredOptions(), nil)
+	p.Answered(&c, now, &Answer{Admission: Admitted, Readings: []dialect.Reading{reading}}, meteredOptions(), nil)
 	assert.EqualValues(t, math.MaxInt64, p.State(now, meteredOptions()).Remaining)
 	assert.EqualValues(t, math.MaxInt64, p.Budgets(now, meteredOptions())[0].Remaining)
 }

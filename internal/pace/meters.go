@@ -67,7 +67,7 @@ func (ms *meters) followsReset(c *Call) bool {
 // read takes in an answer, and reports whether a meter accounts for it being a
 // refusal.
 func (ms *meters) read(f *flight, c *Call, now mono.Time, a *Answer) (explained bool) {
-	if a.Verdict == Refused {
+	if a.Admission == Refused {
 		ms.sawSuddenZero = false
 	}
 	for i := range a.Readings {
@@ -97,7 +97,7 @@ func (ms *meters) read(f *flight, c *Call, now mono.Time, a *Answer) (explained 
 
 // served reports whether the call was admitted and did not fail. An error page
 // often comes from a gateway that knows nothing of the quota.
-func (a *Answer) served() bool { return a.Verdict == Admitted && a.Fault == NoFault }
+func (a *Answer) served() bool { return a.Admission == Admitted && a.Fault == NoFault }
 
 // add starts a meter for a quota that has none, if there is room.
 func (ms *meters) add(f *flight, c *Call, report *dialect.Reading) {
@@ -149,10 +149,10 @@ func toCount(amount float64) int64 {
 	return int64(max(0, amount))
 }
 
-// Challenge is for when a call is about to be given up rather than wait. If it
+// ProbeSpent is for when a call is about to be given up rather than wait. If it
 // waits for a spent quota that may not be enforced, the next call is let through
-// to find out, and Challenge returns true: Next is then worth asking again.
-func (p *Pacer) Challenge(now mono.Time, d *Demand, o *Options) (accepted bool) {
+// to find out, and ProbeSpent returns true: Next is then worth asking again.
+func (p *Pacer) ProbeSpent(now mono.Time, d *Demand, o *Options) (accepted bool) {
 	if !o.Headers || p.Probing() {
 		return false
 	}

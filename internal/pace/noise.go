@@ -43,7 +43,7 @@ type tolerance struct {
 	limitSigns int
 	alone      bool // a wait that comes with the noise holds no other call
 
-	descent   descent
+	cutSeries cutSeries
 	followers sample // of refusals that name a wait, with no pace to space calls out
 }
 
@@ -52,10 +52,10 @@ type sample struct{ calls, refused float64 }
 
 func (s sample) share() float64 { return s.refused / max(1, s.calls) }
 
-// A descent is the cuts since the pace was last won back.
-type descent struct {
+// A cutSeries is the cuts since the pace was last won back.
+type cutSeries struct {
 	sample
-	from float64 // the pace before the first; 0 if there is no descent
+	from float64 // the pace before the first; 0 if there has been none
 	cuts int
 }
 
@@ -74,10 +74,10 @@ func (t *tolerance) sent(f *flight, unpacedService bool) {
 	// The refusals of a burst come only after all of it has been sent.
 	most := spareRefusals + t.share*isolatedEvery + share*float64(f.pending.Calls())
 	t.credit = min(t.credit+share, most)
-	t.descent.calls++
+	t.cutSeries.calls++
 	t.quiet++
 	if t.quiet > episodeRegain {
-		t.descent = descent{}
+		t.cutSeries = cutSeries{}
 	}
 	if t.quiet > 10*minRegain {
 		*t = tolerance{credit: spareRefusals} // whatever it was has stopped
@@ -86,7 +86,7 @@ func (t *tolerance) sent(f *flight, unpacedService bool) {
 
 // absorb counts a refusal, and reports whether it is within the tolerance.
 func (t *tolerance) absorb(unpacedService bool) bool {
-	t.descent.refused++
+	t.cutSeries.refused++
 	t.quiet = 0
 	if t.credit < 1 || t.tolerated(unpacedService) == 0 {
 		t.credit = 0
@@ -99,8 +99,8 @@ func (t *tolerance) absorb(unpacedService bool) bool {
 // chance returns the share of calls that may be refused at any pace.
 func (t *tolerance) chance() float64 {
 	var seen float64
-	if t.descent.cuts > 0 {
-		seen = min(t.descent.share(), heavyNoise/chanceMargin)
+	if t.cutSeries.cuts > 0 {
+		seen = min(t.cutSeries.share(), heavyNoise/chanceMargin)
 	}
 	return max(seen, t.share/chanceMargin)
 }
@@ -118,7 +118,7 @@ func (t *tolerance) caution(losingCalls bool) int {
 // suspect starts to put up with this share of refusals.
 func (t *tolerance) suspect(share float64) {
 	t.share, t.credit = share, spareRefusals
-	t.descent, t.followers = descent{}, sample{}
+	t.cutSeries, t.followers = cutSeries{}, sample{}
 }
 
 // waited takes in an episode that named a wait and had no pace before it, and
@@ -159,16 +159,16 @@ func (t *tolerance) exceeded(r *stoppedRun, dense bool) {
 			t.share, t.limitSigns = 0, min(t.limitSigns+1, maxLimitSigns)
 		}
 	}
-	switch d := &t.descent; {
+	switch d := &t.cutSeries; {
 	case r.retested() && !dense:
 		d.cuts++
 	case r.retested():
 	case dense:
-		*d, t.limitSigns = descent{}, max(t.limitSigns, 1)
+		*d, t.limitSigns = cutSeries{}, max(t.limitSigns, 1)
 	case !r.paced:
-		*d = descent{}
+		*d = cutSeries{}
 	case r.pace >= d.from:
-		*d = descent{from: max(r.pace, 2*slowest)} // so that cuts count even at the slowest
+		*d = cutSeries{from: max(r.pace, 2*slowest)} // so that cuts count even at the slowest
 	default:
 		d.cuts++
 	}
@@ -177,7 +177,7 @@ func (t *tolerance) exceeded(r *stoppedRun, dense bool) {
 // futile returns the share of refusals to put up with if cutting down to this
 // pace has been in vain, and otherwise 0.
 func (t *tolerance) futile(pace float64, losingCalls bool) float64 {
-	d := &t.descent
+	d := &t.cutSeries
 	caution := t.caution(losingCalls)
 	fell := func(by int) bool { return d.cuts >= futileCuts*caution && d.from/pace >= float64(by*caution) }
 	collapsed := d.cuts >= collapseCuts && (fell(collapse) || pace < 2*slowest)

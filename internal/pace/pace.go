@@ -48,13 +48,13 @@ type Call struct {
 	ID    uint64 // the same for every attempt of one call
 }
 
-// Verdict is what became of a call.
-type Verdict int8
+// Admission is what became of a call.
+type Admission int8
 
-// The values of Verdict.
+// The values of Admission.
 const (
-	Unknown  Verdict = iota // no response, or one that says nothing of this quota
-	Admitted                // the limit let it through, whatever the status
+	Unknown  Admission = iota // no response, or one that says nothing of this quota
+	Admitted                  // the limit let it through, whatever the status
 	Refused
 )
 
@@ -71,9 +71,9 @@ const (
 
 // An Answer is what a response tells one quota.
 type Answer struct {
-	Verdict  Verdict
-	Fault    Fault
-	Readings []dialect.Reading
+	Admission Admission
+	Fault     Fault
+	Readings  []dialect.Reading
 
 	// For a refusal:
 	Wait    time.Duration // that the server asked for, with jitter; 0 if none

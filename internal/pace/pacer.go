@@ -134,8 +134,8 @@ func (p *Pacer) Missed(now mono.Time) {
 // backoff gives the hold for the nth refusal in a row.
 func (p *Pacer) Answered(c *Call, now mono.Time, a *Answer, o *Options, backoff func(n int) time.Duration) (held bool) {
 	p.pending.Remove(c.Cost)
-	if a.Verdict != Unknown {
-		p.timed(c, now, a.Verdict == Admitted && a.Fault == NoFault)
+	if a.Admission != Unknown {
+		p.timed(c, now, a.Admission == Admitted && a.Fault == NoFault)
 	}
 	explained := o.Headers && p.meters.read(&p.flight, c, now, a)
 
@@ -146,10 +146,10 @@ func (p *Pacer) Answered(c *Call, now mono.Time, a *Answer, o *Options, backoff 
 	case a.Fault != NoFault, a.Shed:
 		p.hold.dropProbe(c)
 		return p.failed(c, now, a, o, backoff)
-	case a.Verdict == Refused:
+	case a.Admission == Refused:
 		p.outage = nil // the host is up
 		return p.refused(c, now, a, o.Refusals && !explained && !a.Repeat, backoff)
-	case a.Verdict == Admitted:
+	case a.Admission == Admitted:
 		p.admitted(c, now)
 	default:
 		p.hold.dropProbe(c)
@@ -199,7 +199,7 @@ func (p *Pacer) refused(c *Call, now mono.Time, a *Answer, learn bool, backoff f
 		in.search.stop(&p.traffic.run, c.Sent)
 	}
 	if kind == overRate {
-		in.search.blame()
+		in.search.markOverRate()
 	}
 	longest := p.longestGuess(now)
 	if a.Fault == Unavailable {

@@ -68,12 +68,12 @@ func (m *meter) read(f *flight, c *Call, now mono.Time, a *Answer, report *diale
 	}
 	ch := m.charge(c.Cost, c.Reserve)
 	empty := float64(report.Remaining) < ch.cost
-	r := reading{report.Remaining, c.Sent, now, f.last, report.Reset, report.Grain, report.Window, empty && a.Verdict == Refused}
-	if a.Verdict == Admitted && m.staysAmple(f, &r, ch) {
+	r := reading{report.Remaining, c.Sent, now, f.last, report.Reset, report.Grain, report.Window, empty && a.Admission == Refused}
+	if a.Admission == Admitted && m.staysAmple(f, &r, ch) {
 		m.readAmple(c, &r, ch)
 		return false
 	}
-	m.tally(c, a, &r, ch)
+	m.noteReading(c, a, &r, ch)
 
 	first := m.current.sent.IsZero()
 	contradicts := m.suspect && !empty && m.current.sent.Sub(r.sent) < overtaking
@@ -85,7 +85,7 @@ func (m *meter) read(f *flight, c *Call, now mono.Time, a *Answer, report *diale
 	// A call that took from the reserve would have been refused without one.
 	tookReserve := float64(r.remaining) < ch.reserve && float64(m.previous.remaining-r.remaining) >= m.spent()
 	early := m.expiry.answered(c.Seq, r.refused || tookReserve)
-	if a.Verdict == Refused {
+	if a.Admission == Refused {
 		m.expiry.log.Remove(c.Sent, int64(ch.cost))
 	}
 	if independent {
@@ -106,7 +106,7 @@ func (m *meter) read(f *flight, c *Call, now mono.Time, a *Answer, report *diale
 		}
 	case tookReserve && scout && m.refillCheck.running:
 		m.refillCheck.fail()
-	case independent && a.Verdict == Admitted:
+	case independent && a.Admission == Admitted:
 		m.measureSharing(f, &r, ch)
 		m.measureRefill(f, &r, ch, scout)
 	}
@@ -153,9 +153,9 @@ func (m *meter) changeLimit(to int64) {
 	}
 }
 
-// tally takes in what is true of a reading however old it is.
-func (m *meter) tally(c *Call, a *Answer, r *reading, ch charge) {
-	if a.Verdict == Admitted {
+// noteReading takes in what is true of a reading however old it is.
+func (m *meter) noteReading(c *Call, a *Answer, r *reading, ch charge) {
+	if a.Admission == Admitted {
 		m.admitted += int64(ch.cost)
 		m.seenAdmitted = true
 	}
@@ -249,7 +249,7 @@ func (m *meter) believe(f *flight, r *reading, ch charge, fresh bool) {
 
 // obeyRetryAfter lets the wait that a refusal names beat the reset.
 func (m *meter) obeyRetryAfter(now mono.Time, a *Answer) {
-	if a.Verdict == Refused && a.Wait > 0 {
+	if a.Admission == Refused && a.Wait > 0 {
 		m.reset, m.retryAfter, m.scoutSent = now.Add(a.Wait), true, 0
 	}
 }
@@ -268,7 +268,7 @@ func (m *meter) readAbsence(c *Call, now mono.Time, a *Answer) {
 
 // chargeUnreported is readAbsence for a call that draws on the quota.
 func (m *meter) chargeUnreported(c *Call, now mono.Time, a *Answer) {
-	if a.Verdict != Refused {
+	if a.Admission != Refused {
 		cost := m.charge(c.Cost, 0).cost
 		m.left -= cost
 		m.admitted += int64(cost)

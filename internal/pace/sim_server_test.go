@@ -26,7 +26,7 @@ func simSilent(l simLimit) simServer {
 		if l(r.at) == 0 {
 			return Answer{}
 		}
-		return Answer{Verdict: Refused}
+		return Answer{Admission: Refused}
 	}
 }
 
@@ -49,15 +49,15 @@ func simNginx(l simLimit) simServer {
 }
 
 var (
-	simBare        = Answer{Verdict: Refused}
-	simShed        = Answer{Verdict: Refused, Shed: true}
-	simBadGateway  = Answer{Verdict: Admitted, Fault: Broken}
-	simUnavailable = Answer{Verdict: Admitted, Fault: Unavailable}
+	simBare        = Answer{Admission: Refused}
+	simShed        = Answer{Admission: Refused, Shed: true}
+	simBadGateway  = Answer{Admission: Admitted, Fault: Broken}
+	simUnavailable = Answer{Admission: Admitted, Fault: Unavailable}
 )
 
 // simAsks is a refusal with a Retry-After in whole seconds.
 func simAsks(wait time.Duration) Answer {
-	return Answer{Verdict: Refused, Wait: wait, AtLeast: wait - time.Second}
+	return Answer{Admission: Refused, Wait: wait, AtLeast: wait - time.Second}
 }
 
 func simBucket(n int, per time.Duration, size int) simLimit {
@@ -180,4 +180,4 @@ func simAll(servers ...simServer) simServer {
 	}
 }
 
-func simTurnedAway(a *Answer) bool { return a.Verdict != Unknown || a.Fault != NoFault }
+func simTurnedAway(a *Answer) bool { return a.Admission != Unknown || a.Fault != NoFault }

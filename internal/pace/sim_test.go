@@ -75,7 +75,7 @@ func (s *sim) exchange(route uint64, answered func(Answer)) {
 		s.busy++
 		s.after(s.work/2+s.upTo(s.work), func() {
 			s.busy--
-			s.after(back, func() { answered(Answer{Verdict: Admitted}) })
+			s.after(back, func() { answered(Answer{Admission: Admitted}) })
 		})
 	})
 }
@@ -256,7 +256,7 @@ func (c *simClient) send(call *simCall, queued bool) {
 		if c.trace != nil {
 			c.trace(c, sent, a)
 		}
-		if a.Verdict == Admitted && a.Fault == NoFault {
+		if a.Admission == Admitted && a.Fault == NoFault {
 			if c.now-call.arrived > c.time().Sub(sent.Sent)+simLate {
 				call.score.late++
 			}

@@ -34,14 +34,14 @@ func (h *host) enter(r *Request, permit *Permit, now mono.Time) (*Ticket, error)
 	}
 	if h.fleet != nil {
 		h.noteCost(r.Cost)
-		h.tendStore(now)
+		h.updateStore(now)
 	}
 	var p path
 	h.addConfigured(r, &p, now)
 	switch {
 	case h.limits.InferScope && p.mayRegroup():
-		h.tendScopes(r, &p, now)
-		h.settlePath(r, &p, now)
+		h.updateScopes(r, &p, now)
+		h.resolvePath(r, &p, now)
 	case h.buckets.changes > 0:
 		h.addLearned(r, &p, now)
 	}
@@ -57,7 +57,7 @@ func (h *host) enter(r *Request, permit *Permit, now mono.Time) (*Ticket, error)
 
 	r.yieldIfFailing(&p)
 	t := h.newTicket(r, p, now)
-	h.challenge(t, now)
+	h.probeSpent(t, now)
 	if denial := h.denial(t, p.leaf().queue.ahead(r), now); denial != nil {
 		p.noteMissed(denial.Reason, now)
 		h.unpin(&p)
@@ -157,7 +157,7 @@ func (h *host) step(q *quota, now mono.Time) {
 		h.lag, h.laggedAt = min(now.Sub(queue.due), maxLag), now
 	}
 	if h.fleet != nil {
-		h.tendStore(now)
+		h.updateStore(now)
 	}
 	queue.setProbing(q.pacer.Probing())
 	t := queue.head()

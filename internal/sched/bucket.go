@@ -51,7 +51,7 @@ func (h *host) findBucket(r *Request, p *path, now mono.Time) {
 	}
 	p[bucketLevel] = h.counterOf(r, p, name, now)
 	if h.limits.InferScope && p.base().scopes != nil {
-		h.spareStranger(r, p, name, now)
+		h.separateUnseen(r, p, name, now)
 	}
 }
 

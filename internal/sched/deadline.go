@@ -64,9 +64,9 @@ func (h *host) denial(t *Ticket, ahead *limit.Tally, now mono.Time) *Denial {
 	return nil
 }
 
-// challenge has a spent quota put to the test if t is about to be lost to it,
+// probeSpent has a spent quota put to the test if t is about to be lost to it,
 // since some are not enforced. It reports whether t's prospects have changed.
-func (h *host) challenge(t *Ticket, now mono.Time) (changed bool) {
+func (h *host) probeSpent(t *Ticket, now mono.Time) (changed bool) {
 	if t.request.NoWait {
 		return false
 	}
@@ -77,7 +77,7 @@ func (h *host) challenge(t *Ticket, now mono.Time) (changed bool) {
 		}
 		w := q.pacer.Next(now, &d, &h.limits.Learning)
 		tooLate := !t.latest.IsZero() && w.Paced.After(now) && !w.Paced.Before(t.latest)
-		if (tooLate || h.pastMaxPause(q, w.Held, now)) && q.pacer.Challenge(now, &d, &h.limits.Learning) {
+		if (tooLate || h.pastMaxPause(q, w.Held, now)) && q.pacer.ProbeSpent(now, &d, &h.limits.Learning) {
 			h.marked.add(q)
 			changed = true
 		}
@@ -99,7 +99,7 @@ func (h *host) rejectIfDenied(t *Ticket, now mono.Time) bool {
 	if t == nil || t.stale() {
 		return false
 	}
-	if h.repath(t, now) || h.challenge(t, now) {
+	if h.repath(t, now) || h.probeSpent(t, now) {
 		return true
 	}
 	denial := h.denial(t, nil, now)

@@ -63,12 +63,12 @@ type Advice struct {
 func (p *Permit) Done(r *Request, res *Result, readings []dialect.Reading) Advice {
 	h := p.host
 	h.mu.Lock()
-	var v verdict
-	v.path = p.path
-	advice := p.done(r, res, readings, &v)
+	var to attribution
+	to.path = p.path
+	advice := p.done(r, res, readings, &to)
 	var x *exchange
 	if h.fleet != nil {
-		x = h.holdReport(&v.path, mono.Now())
+		x = h.holdReport(&to.path, mono.Now())
 	}
 	h.mu.Unlock()
 	if x != nil {
@@ -77,8 +77,8 @@ func (p *Permit) Done(r *Request, res *Result, readings []dialect.Reading) Advic
 	return advice
 }
 
-// done leaves in v the quotas that it told.
-func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading, v *verdict) (advice Advice) {
+// done records in to which quotas it told.
+func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading, to *attribution) (advice Advice) {
 	h := p.host
 	p.open = false
 	r.accepted, r.retry = true, true
@@ -88,20 +88,20 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading, v *ve
 
 	changes := h.buckets.changes
 	if res.Outcome != Answered || res.Bucket != "" || len(readings) > 0 || h.buckets.changes > 0 {
-		p.judge(r, res, readings, v)
+		p.attribute(r, res, readings, to)
 	}
-	advice.Held = p.tellPacers(r, res, readings, v)
-	advice.Refusal = v.faultWasRefusal()
-	p.freeRetry = v.freeRetry
-	if h.limits.InferScope && (res.Outcome != Answered || v.path.mayRegroup()) {
-		p.tellScopes(r, res, v, advice.Held)
+	advice.Held = p.tellPacers(r, res, readings, to)
+	advice.Refusal = to.faultWasRefusal()
+	p.freeRetry = to.freeRetry
+	if h.limits.InferScope && (res.Outcome != Answered || to.path.mayRegroup()) {
+		p.tellScopes(r, res, to, advice.Held)
 	}
 	if advice.Refusal {
-		r.noteRefusal(v.faulted.pacer.History()) // last, or the scopes would take it for a second
+		r.noteRefusal(to.faulted.pacer.History()) // last, or the scopes would take it for a second
 	}
-	r.noteQuota(&v.path)
+	r.noteQuota(&to.path)
 	advice.Probe = p.probe
-	if p.probe && (advice.Held || v.refuser != nil) {
+	if p.probe && (advice.Held || to.refuser != nil) {
 		r.probes++
 	}
 
@@ -117,17 +117,17 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading, v *ve
 	}
 	if h.waiting > 0 {
 		h.marked.addPath(&p.path)
-		h.marked.addPath(&v.path)
+		h.marked.addPath(&to.path)
 		h.advance(now)
 		if h.buckets.changes != changes {
 			h.wakeScouting(now)
 		}
 	}
 	if !res.Final {
-		if h.limits.InferScope && v.path.mayRegroup() {
-			h.settlePath(r, &v.path, now)
+		if h.limits.InferScope && to.path.mayRegroup() {
+			h.resolvePath(r, &to.path, now)
 		}
-		advice.ResumeAt, advice.TooLong = h.earliest(r, &v.path, nil, now)
+		advice.ResumeAt, advice.TooLong = h.earliest(r, &to.path, nil, now)
 		advice.Latest = h.durations.latest(r, now)
 	}
 	return advice

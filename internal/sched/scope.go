@@ -36,13 +36,13 @@ const (
 type role int8
 
 const (
-	notInferred   role = iota
-	groupRole          // the calls of a group
-	restRole           // the calls of none
-	testRole           // a call that goes although its group is held
-	holdRole           // calls under a wait that their other quotas do not know of
-	counterRole        // the calls of a counter
-	strangersRole      // calls that its counter would hold, but may not count
+	notInferred role = iota
+	groupRole        // the calls of a group
+	restRole         // the calls of none
+	testRole         // a call that goes although its group is held
+	holdRole         // calls under a wait that their other quotas do not know of
+	counterRole      // the calls of a counter
+	unseenRole       // calls that its counter would hold, but may not count
 )
 
 // scopeKey is the part of a quotaKey that is inferred. A bucket is kept once for
@@ -67,7 +67,7 @@ func (k *scopeKey) name() string {
 		own = k.hold.String()
 	case counterRole:
 		own = cmp.Or(k.counter.Name().String(), "usual")
-	case strangersRole:
+	case unseenRole:
 		own = cmp.Or(k.counter.Name().String(), "usual") + "/test"
 	}
 	switch {
@@ -91,8 +91,8 @@ type scopes struct {
 
 	counters      scope.Counters
 	countersApart bool      // if not, there is one counter, and it has no quota of its own
-	lastStranger  mono.Time // when one was last set apart
-	unsorted      bool      // calls may be waiting that have become strangers
+	lastUnseen    mono.Time // when one was last set apart
+	unsorted      bool      // calls may be waiting that are now unseen on their counter
 
 	heldUntil mono.Time // the end of the longest hold on any inferred quota
 	wideUntil mono.Time // the end of a pause that is known to cover every call
@@ -185,9 +185,9 @@ func (h *host) noteWidePause(q *quota) {
 	}
 }
 
-// settlePath works out the learned quotas of p afresh. That may hand pacers on,
+// resolvePath works out the learned quotas of p afresh. That may hand pacers on,
 // and so may the calls that it sets moving, so it goes on until nothing moves.
-func (h *host) settlePath(r *Request, p *path, now mono.Time) {
+func (h *host) resolvePath(r *Request, p *path, now mono.Time) {
 	for moving := true; moving; {
 		h.advance(now)
 		p[bucketLevel], p[scopeLevel] = nil, nil
@@ -258,8 +258,8 @@ func (q *quota) appendWaiting(tickets []*Ticket, most int) []*Ticket {
 	return tickets
 }
 
-// tendScopes does what is due to the scopes of p, a base path, as r arrives.
-func (h *host) tendScopes(r *Request, p *path, now mono.Time) {
+// updateScopes does what is due to the scopes of p, a base path, as r arrives.
+func (h *host) updateScopes(r *Request, p *path, now mono.Time) {
 	if len(h.others) > max(maxCounters, h.trimAt) {
 		h.trimCounters(now)
 	}

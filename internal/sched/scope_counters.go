@@ -48,10 +48,10 @@ func (h *host) counter(k quotaKey, now mono.Time) *quota {
 	return q
 }
 
-// spareStranger sets r apart if a quota would hold it that it is not known to draw on.
-func (h *host) spareStranger(r *Request, p *path, bucket string, now mono.Time) {
+// separateUnseen sets r apart if a quota would hold it that it is not known to draw on.
+func (h *host) separateUnseen(r *Request, p *path, bucket string, now mono.Time) {
 	s := p.base().scopes
-	if !s.counters.Stranger(&r.Kind, bucket != "") {
+	if !s.counters.Unseen(&r.Kind, bucket != "") {
 		return
 	}
 	q := p[bucketLevel]
@@ -64,13 +64,13 @@ func (h *host) spareStranger(r *Request, p *path, bucket string, now mono.Time) 
 	if bucket == "" {
 		h.separateCounters(p.base(), now)
 	}
-	s.lastStranger = now
-	p[bucketLevel] = h.quota(strangersKey(p, bucket, s.counters.Find(&r.Kind, bucket != "")), now)
+	s.lastUnseen = now
+	p[bucketLevel] = h.quota(unseenKey(p, bucket, s.counters.Find(&r.Kind, bucket != "")), now)
 }
 
-func strangersKey(p *path, bucket string, c scope.Counter) quotaKey {
+func unseenKey(p *path, bucket string, c scope.Counter) quotaKey {
 	k := counterKey(p, bucket, c)
-	k.scope.role = strangersRole
+	k.scope.role = unseenRole
 	return k
 }
 
@@ -130,7 +130,7 @@ func (h *host) separateCounters(base *quota, now mono.Time) {
 // lapseCounters undoes separateCounters once there is no more call for it.
 func (h *host) lapseCounters(base *quota, now mono.Time) {
 	s := base.scopes
-	if !s.countersApart || s.counters.Divided() || s.groups.Len() > 0 || h.restrains(base, now) || now.Sub(s.lastStranger) < scopeLapse {
+	if !s.countersApart || s.counters.Divided() || s.groups.Len() > 0 || h.restrains(base, now) || now.Sub(s.lastUnseen) < scopeLapse {
 		return
 	}
 	s.countersApart = false
@@ -157,16 +157,16 @@ func (h *host) count(r *Request, p *path, report *scope.Report, readings []diale
 	if change.NewUser {
 		s.unsorted = true
 		counter := s.counters.Find(&r.Kind, report.Bucket != "")
-		if strangers := h.existing(strangersKey(&current, report.Bucket, counter)); strangers != nil {
-			strangers.pacer = new(pace.New(now)) // those left have yet to show that they are spared
-			h.marked.add(strangers)
+		if unseen := h.existing(unseenKey(&current, report.Bucket, counter)); unseen != nil {
+			unseen.pacer = new(pace.New(now)) // those left have yet to show that they are spared
+			h.marked.add(unseen)
 		}
 	}
 }
 
-// sortStrangers looks for strangers among the calls that wait for q, once a
+// sortUnseen looks for unseen kinds among the calls that wait for q, once a
 // reported quota holds them. Later ones are noticed as they arrive.
-func (h *host) sortStrangers(q *quota, s *scopes, r *Request, now mono.Time) {
+func (h *host) sortUnseen(q *quota, s *scopes, r *Request, now mono.Time) {
 	if s != nil && s.unsorted && h.quotaHolds(q, r, now) {
 		s.unsorted = false
 		h.sortWaiting(q, now)

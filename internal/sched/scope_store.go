@@ -39,17 +39,17 @@ func (s *scopes) pauseIsNarrow(now mono.Time) bool {
 
 // shareHold has the store told that r's refusal holds some calls, unless it will
 // be told of a pause for all.
-func (h *host) shareHold(r *Request, v *verdict, now mono.Time) {
-	partition := v.path[partitionLevel]
+func (h *host) shareHold(r *Request, to *attribution, now mono.Time) {
+	partition := to.path[partitionLevel]
 	s := partition.activateScopes()
-	if !v.refuser.inferred() && (v.refuser != partition || !s.pauseIsNarrow(now)) {
+	if !to.refuser.inferred() && (to.refuser != partition || !s.pauseIsNarrow(now)) {
 		return
 	}
 	name := r.Kind.Name()
-	if v.grouped {
+	if to.grouped {
 		name = s.groups.Find(&r.Kind).NameFor(&r.Kind)
 	}
-	s.shared.add(name, v.refuser.pacer.PausedUntil(&h.limits.Learning), now)
+	s.shared.add(name, to.refuser.pacer.PausedUntil(&h.limits.Learning), now)
 }
 
 func (s *sharedHolds) add(name scope.Name, until, now mono.Time) {

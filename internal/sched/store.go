@@ -40,7 +40,7 @@ func (x *exchange) reports(now mono.Time) []fleet.Report {
 	for i, q := range x.quotas {
 		r := fleet.Report{Account: q.account, ID: quotaID(x.host.key, q.key), Spent: q.rates.Used(now), PausedUntil: x.host.sharedPause(q, now)}
 		r.Holds = q.takeUntoldHolds(now)
-		r.Pace = q.pacer.PaceToLend()
+		r.Pace = q.pacer.PaceToShare()
 		for _, b := range q.pacer.Budgets(now, learning) {
 			r.Reported = append(r.Reported, fleet.Window{Name: b.Name, Unit: b.Unit, Limit: b.Limit, Remaining: b.Remaining, Reset: b.Reset.Sub(now)})
 		}

@@ -143,8 +143,8 @@ func (h *host) noteCost(cost limit.Cost) {
 	}
 }
 
-// tendStore makes the changes that are due before a call is considered.
-func (h *host) tendStore(now mono.Time) {
+// updateStore makes the changes that are due before a call is considered.
+func (h *host) updateStore(now mono.Time) {
 	if h.fleet.BeginProbing() {
 		go h.probeStore()
 	}

@@ -112,7 +112,7 @@ type Recount struct {
 	// and New is the one that has begun, if any. A merge has ended From.
 	From, To, New Counter
 
-	// NewUser means that a kind is no longer a stranger, or others have become so.
+	// NewUser means that a kind is no longer Unseen, or others have become so.
 	NewUser bool
 }
 
@@ -143,9 +143,9 @@ func (cs *Counters) routeOf(k *Kind) *route {
 	return nil
 }
 
-// Stranger reports whether k is unlike all the calls that have been seen to
+// Unseen reports whether k is unlike all the calls that have been seen to
 // draw on its counter when that was low, so that it may have another.
-func (cs *Counters) Stranger(k *Kind, named bool) bool {
+func (cs *Counters) Unseen(k *Kind, named bool) bool {
 	doubtful := allFeatures &^ cs.keyed
 	if named {
 		doubtful &= callerFeatures
@@ -170,7 +170,7 @@ func (cs *Counters) Expects(k *Kind, bucket string, readings []dialect.Reading) 
 		return false
 	}
 	for i := range readings {
-		now, was := &readings[i], &t.last.tallies[i]
+		now, was := &readings[i], &t.last.readings[i]
 		spent := was.remaining - now.Remaining
 		if now.Limit != was.limit || spent <= 0 || spent > now.Limit/nearly || now.Remaining <= now.Limit/2 {
 			return false
@@ -262,7 +262,7 @@ func (t *track) contradiction(s *sample) *sample {
 	case !s.sent.Before(t.swungAt):
 		// Answers that cross at a reset swing too, but only for one round trip.
 		// One reset after another only ever swings up.
-		up := s.tallies[0].remaining > t.last.tallies[0].remaining
+		up := s.readings[0].remaining > t.last.readings[0].remaining
 		if !up || !t.swungUp {
 			t.swings++
 		}

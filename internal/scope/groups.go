@@ -111,7 +111,7 @@ func (gs *Groups) Refused(r *Refusal) Change {
 	}
 	g := gs.Find(&r.Kind)
 	if g == nil {
-		gs.acquitFromRows()
+		gs.excludeFromRows()
 		change = gs.place(&r.Kind)
 		gs.record(change.Group, r)
 		change.Group.runs = [len(views)]run{}
@@ -134,8 +134,8 @@ func (gs *Groups) record(g *Group, r *Refusal) (newSpell bool) {
 	return g.record(r, gs.classOf(g, &r.Kind, allFeatures))
 }
 
-// acquitFromRows makes witnesses of the calls admitted amid enough refusals.
-func (gs *Groups) acquitFromRows() {
+// excludeFromRows makes witnesses of the calls admitted amid enough refusals.
+func (gs *Groups) excludeFromRows() {
 	for _, g := range gs.all {
 		var amid []*Kind
 		for i, sent := range gs.sent {
@@ -147,7 +147,7 @@ func (gs *Groups) acquitFromRows() {
 			continue
 		}
 		for _, k := range amid {
-			gs.acquit(g, k)
+			gs.exclude(g, k)
 		}
 	}
 }
@@ -205,8 +205,8 @@ func (gs *Groups) recurringIn(g *Group, k *Kind, among featureSet) featureSet {
 	return set
 }
 
-// acquit records that k does not share g's limit.
-func (gs *Groups) acquit(g *Group, k *Kind) {
+// exclude records that k does not share g's limit.
+func (gs *Groups) exclude(g *Group, k *Kind) {
 	g.addWitness(k)
 	if len(g.witnesses) > 0 {
 		gs.prove(g)
@@ -239,7 +239,7 @@ func (gs *Groups) Admitted(k *Kind, sent mono.Time) {
 			g.admitted++
 		}
 		if g.wouldRefuse(sent) {
-			gs.acquit(g, k)
+			gs.exclude(g, k)
 		}
 	}
 }

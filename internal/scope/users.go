@@ -26,7 +26,7 @@ func (u *users) misses(k *Kind) featureSet {
 	return set
 }
 
-// add reports whether the kind of s is new to u. A stranger that is refused shows
+// add reports whether the kind of s is new to u. An unseen kind that is refused shows
 // that what it differs in does not matter.
 func (u *users) add(s *sample, keptIDs featureSet) bool {
 	k := &s.kind

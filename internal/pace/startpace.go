@@ -10,59 +10,59 @@ import (
 )
 
 const (
-	// A borrowed pace that has drawn no refusal for this long is retested.
-	borrowedFor = 30 * time.Second
+	// A start pace that has drawn no refusal for this long is retested.
+	startPaceLasts = 30 * time.Second
 
 	// A job's queue is soon at its longest. One that sets this many records is a
 	// service's, whose calls would pile up.
 	growingQueue = 6
 )
 
-// A borrowed pace is one that this client has yet to be refused under. A call
-// that is short of time may skip it.
-type borrowed struct {
-	since    mono.Time // zero if the pace is not borrowed
+// A startPace is another client's, under which this one has yet to be refused. A
+// call that is short of time may skip it.
+type startPace struct {
+	since    mono.Time // zero if the pace is our own
 	refusals uint32    // of the quota by then
 	longest  int32     // the queue has been
 	records  int       // times that rose
 }
 
-func (in *inference) isBorrowed(p *Pacer) bool {
-	return !in.borrowed.since.IsZero() && in.borrowed.refusals == p.history.Refused
+func (in *inference) onStartPace(p *Pacer) bool {
+	return !in.startPace.since.IsZero() && in.startPace.refusals == p.history.Refused
 }
 
 // addPace has w wait until due for the learned pace.
 func (in *inference) addPace(w *Wait, p *Pacer, due mono.Time) {
-	if in.isBorrowed(p) {
+	if in.onStartPace(p) {
 		w.ease(due, Learned)
 	} else {
 		w.pace(due, Learned)
 	}
 }
 
-// reviewBorrowed gives up a borrowed pace that does harm, as c is sent.
-func (in *inference) reviewBorrowed(p *Pacer, c *Call) {
-	if !in.isBorrowed(p) {
+// reviewStartPace gives up a start pace that does harm, as c is sent.
+func (in *inference) reviewStartPace(p *Pacer, c *Call) {
+	if !in.onStartPace(p) {
 		return
 	}
-	b := &in.borrowed
+	b := &in.startPace
 	if c.Waiting > b.longest {
 		b.longest = c.Waiting
 		b.records++
 	}
 	switch skipped := c.Sent.Before(in.search.next); {
 	case skipped, b.records >= growingQueue:
-		in.search, in.borrowed = search{}, borrowed{}
-	case in.search.binding && c.Sent.Sub(b.since) >= borrowedFor:
-		in.borrowed = borrowed{}
+		in.search, in.startPace = search{}, startPace{}
+	case in.search.binding && c.Sent.Sub(b.since) >= startPaceLasts:
+		in.startPace = startPace{}
 		in.retest(&p.traffic, 0, c.Sent)
 	}
 }
 
-// PaceToLend returns the pace for other clients to start at, or 0. There is none
+// PaceToShare returns the pace for other clients to start at, or 0. There is none
 // during a retest, or a client that ends in one would leave them a pace that it
 // was about to drop.
-func (p *Pacer) PaceToLend() float64 {
+func (p *Pacer) PaceToShare() float64 {
 	pace := p.LearnedPace()
 	if pace == 0 || p.inferred.search.retesting() {
 		return 0

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// keptTallies is how many of a response's quotas are compared.
-	keptTallies = 3
+	// keptReadings is how many of a response's quotas are compared.
+	keptReadings = 3
 
 	// overtaking is how much later than another a call must be sent to be
 	// counted after it, on any network worth pacing on.
@@ -35,11 +35,11 @@ type sample struct {
 	admitted    bool
 	count       int8
 	sent, heard mono.Time
-	tallies     [keptTallies]tally
+	readings    [keptReadings]reading
 }
 
-// A tally is what is kept of a reading.
-type tally struct {
+// A reading is what is kept of a dialect.Reading.
+type reading struct {
 	name             uint32
 	requests         bool // its unit; what a call costs in any other is unknown
 	hasReset         bool
@@ -49,18 +49,18 @@ type tally struct {
 
 func (s *sample) set(r *Report, readings []dialect.Reading) {
 	s.kind, s.admitted, s.sent, s.heard = r.Kind, r.Admitted, r.Sent, r.Heard
-	s.count = int8(min(len(readings), keptTallies))
+	s.count = int8(min(len(readings), keptReadings))
 	for i := range s.all() {
 		in := &readings[i]
-		t := tally{name: hash(in.Name), requests: in.Unit == "", limit: in.Limit, remaining: in.Remaining, grain: in.Grain}
+		t := reading{name: hash(in.Name), requests: in.Unit == "", limit: in.Limit, remaining: in.Remaining, grain: in.Grain}
 		if !in.Reset.IsZero() {
 			t.hasReset, t.reset = true, in.Reset.Sub(r.Heard)
 		}
-		s.tallies[i] = t
+		s.readings[i] = t
 	}
 }
 
-func (s *sample) all() []tally { return s.tallies[:s.count] }
+func (s *sample) all() []reading { return s.readings[:s.count] }
 
 // low reports whether a quota is more than half spent, or may be.
 func (s *sample) low() bool {
@@ -73,20 +73,20 @@ func (s *sample) low() bool {
 }
 
 func (s *sample) limitsDiffer(other *sample) bool {
-	return s.tallies[0].limit != other.tallies[0].limit
+	return s.readings[0].limit != other.readings[0].limit
 }
 
 // follows reports whether s has just a little less left than an earlier sample.
 func (s *sample) follows(earlier *sample) bool {
 	const fewCalls = 3
-	spent := earlier.tallies[0].remaining - s.tallies[0].remaining
+	spent := earlier.readings[0].remaining - s.readings[0].remaining
 	return 0 < spent && spent <= fewCalls
 }
 
 // ignores reports whether s goes on from the last sample of its own counter as if
 // the call between them had not been made.
 func (s *sample) ignores(between, own *sample) bool {
-	return s.admitted && between.admitted && own.count > 0 && own.tallies[0].remaining-s.tallies[0].remaining == 1
+	return s.admitted && between.admitted && own.count > 0 && own.readings[0].remaining-s.readings[0].remaining == 1
 }
 
 // A likeness is what two samples say of whether one counter made both. Where
@@ -106,8 +106,8 @@ func (s *sample) compare(earlier *sample) likeness {
 	most := unrelated
 	for i := range s.all() {
 		for j := range earlier.all() {
-			if s.tallies[i].name == earlier.tallies[j].name {
-				most = max(most, pair{s, earlier, &s.tallies[i], &earlier.tallies[j]}.likeness())
+			if s.readings[i].name == earlier.readings[j].name {
+				most = max(most, pair{s, earlier, &s.readings[i], &earlier.readings[j]}.likeness())
 			}
 		}
 	}
@@ -117,7 +117,7 @@ func (s *sample) compare(earlier *sample) likeness {
 // A pair is two readings of quotas that have the same name.
 type pair struct {
 	later, earlier *sample
-	now, was       *tally
+	now, was       *reading
 }
 
 func (p pair) likeness() likeness {

@@ -13,8 +13,8 @@ import (
 	"github.com/polite/polite/internal/scope"
 )
 
-// A verdict is where an answer belongs, which may not be where its call waited.
-type verdict struct {
+// An attribution is where an answer belongs, which may not be where its call waited.
+type attribution struct {
 	path    path
 	subject *quota       // whose readings they are; nil if there are none
 	refuser *quota       // which a refusal holds; nil if it is none
@@ -26,8 +26,8 @@ type verdict struct {
 	freeRetry bool
 }
 
-// judge learns what it can of buckets and scopes from an answer to r.
-func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading, v *verdict) {
+// attribute learns what it can of buckets and scopes from an answer to r.
+func (p *Permit) attribute(r *Request, res *Result, readings []dialect.Reading, to *attribution) {
 	h, refused := p.host, res.Outcome.holds()
 	var bucket string
 	if h.limits.Learning.Headers {
@@ -36,7 +36,7 @@ func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading, v *v
 		readings = nil
 	}
 	if res.Fault != pace.NoFault {
-		p.judgeFault(r, res, v)
+		p.attributeFault(r, res, to)
 	}
 	if !refused && bucket == "" && len(readings) == 0 {
 		return
@@ -46,8 +46,8 @@ func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading, v *v
 	isSpent := func(r dialect.Reading) bool { return r.Remaining <= 0 }
 	byQuota := refused && (slices.ContainsFunc(readings, isSpent) || bucket != "" && res.Scope == dialect.ScopeBucket)
 	global := res.Scope == dialect.ScopeGlobal
-	if h.limits.InferScope && refused && !global && !byQuota && r.Route == "" && !v.grouped {
-		v.grouped = true
+	if h.limits.InferScope && refused && !global && !byQuota && r.Route == "" && !to.grouped {
+		to.grouped = true
 		h.groupRefusal(r, p.path[partitionLevel], p.call.Sent, res)
 	}
 	if h.limits.InferScope && len(readings) > 0 {
@@ -55,99 +55,99 @@ func (p *Permit) judge(r *Request, res *Result, readings []dialect.Reading, v *v
 			h.count(r, &p.path, &scope.Report{Kind: r.Kind, Bucket: bucket, Sent: p.call.Sent, Heard: res.At, Admitted: !refused}, readings)
 		}
 	}
-	if bucket != "" || v.path[bucketLevel] != nil || v.path.mayRegroup() {
-		v.path[scopeLevel] = h.groupOf(r, p.path[partitionLevel], false, res.At)
-		v.path[bucketLevel] = h.counterOf(r, &v.path, bucket, res.At)
+	if bucket != "" || to.path[bucketLevel] != nil || to.path.mayRegroup() {
+		to.path[scopeLevel] = h.groupOf(r, p.path[partitionLevel], false, res.At)
+		to.path[bucketLevel] = h.counterOf(r, &to.path, bucket, res.At)
 	}
-	v.subject = v.path.leaf()
+	to.subject = to.path.leaf()
 	switch {
 	case !refused:
 	case global:
-		v.refuser = p.path[partitionLevel]
+		to.refuser = p.path[partitionLevel]
 	case byQuota:
-		v.refuser = v.subject
+		to.refuser = to.subject
 	default:
-		v.refuser = v.path.learner()
+		to.refuser = to.path.learner()
 	}
 }
 
-// judgeFault finds the quota that is to learn from a fault.
-func (p *Permit) judgeFault(r *Request, res *Result, v *verdict) {
+// attributeFault finds the quota that is to learn from a fault.
+func (p *Permit) attributeFault(r *Request, res *Result, to *attribution) {
 	h, partition := p.host, p.path[partitionLevel]
-	v.faulted = p.path.base()
+	to.faulted = p.path.base()
 	if h.limits.InferScope && r.Route == "" {
 		if spreadsFault(r, partition, res) {
-			v.grouped = true
+			to.grouped = true
 			h.groupRefusal(r, partition, p.call.Sent, res)
 		}
-		v.faulted = cmp.Or(h.groupOf(r, partition, false, res.At), partition)
+		to.faulted = cmp.Or(h.groupOf(r, partition, false, res.At), partition)
 	}
-	v.before = v.faulted.pacer.History()
-	v.freeRetry = res.Fault == pace.Unavailable && v.faulted.pacer.Explains503(r.Shape, &h.limits.Learning)
+	to.before = to.faulted.pacer.History()
+	to.freeRetry = res.Fault == pace.Unavailable && to.faulted.pacer.Explains503(r.Shape, &h.limits.Learning)
 }
 
 // faultWasRefusal reports whether the pacer, once told of a fault, took it for a refusal.
-func (v *verdict) faultWasRefusal() bool {
-	return v.faulted != nil && v.faulted.pacer.History().Refused != v.before.Refused
+func (to *attribution) faultWasRefusal() bool {
+	return to.faulted != nil && to.faulted.pacer.History().Refused != to.before.Refused
 }
 
 // tellPacers tells the answer to the pacers that were charged for the call, and
 // to those that it has turned out to concern. It reports whether r's queue is held.
-func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading, v *verdict) (held bool) {
+func (p *Permit) tellPacers(r *Request, res *Result, readings []dialect.Reading, to *attribution) (held bool) {
 	for l, pacer := range &p.pacers {
 		if pacer != nil {
-			held = p.tellPacer(p.path[l], pacer, r, res, readings, v) || held
+			held = p.tellPacer(p.path[l], pacer, r, res, readings, to) || held
 		}
 	}
-	if v.subject == nil && v.faulted == nil {
+	if to.subject == nil && to.faulted == nil {
 		return held
 	}
-	concerned := &[...]*quota{v.subject, v.refuser, v.faulted}
+	concerned := &[...]*quota{to.subject, to.refuser, to.faulted}
 	for i, q := range concerned {
 		if q != nil && !slices.Contains(p.pacers[:], q.pacer) && !slices.Contains(concerned[:i], q) {
 			q.pacer.Adopt(&p.call, p.host.seq)
-			held = p.tellPacer(q, q.pacer, r, res, readings, v) || held
+			held = p.tellPacer(q, q.pacer, r, res, readings, to) || held
 		}
 	}
 	return held
 }
 
 // tellPacer tells its part of the answer to a pacer that q has, or had.
-func (p *Permit) tellPacer(q *quota, pacer *pace.Pacer, r *Request, res *Result, readings []dialect.Reading, v *verdict) (held bool) {
+func (p *Permit) tellPacer(q *quota, pacer *pace.Pacer, r *Request, res *Result, readings []dialect.Reading, to *attribution) (held bool) {
 	var a pace.Answer
-	if v.subject != nil && pacer == v.subject.pacer {
+	if to.subject != nil && pacer == to.subject.pacer {
 		a.Readings = readings
 	}
-	if v.faulted != nil && pacer == v.faulted.pacer {
+	if to.faulted != nil && pacer == to.faulted.pacer {
 		a.Fault = res.Fault
-		a.Repeat = r.refusedForItself(v.before)
+		a.Repeat = r.refusedForItself(to.before)
 	}
-	if v.refuser != nil && pacer == v.refuser.pacer {
-		return p.tellRefusal(v.refuser, r, res, &a)
+	if to.refuser != nil && pacer == to.refuser.pacer {
+		return p.tellRefusal(to.refuser, r, res, &a)
 	}
 	limitJudged := res.Outcome != NoResponse && res.Outcome != Incurable
-	if limitJudged && v.passed(q, pacer) {
-		a.Verdict = pace.Admitted
+	if limitJudged && to.passed(q, pacer) {
+		a.Admission = pace.Admitted
 	}
 	return p.host.tell(q, pacer, &p.call, res.At, &a)
 }
 
 // passed reports whether a call that got a response was let through by the limit
 // of a pacer, which q had when the call was sent.
-func (v *verdict) passed(q *quota, pacer *pace.Pacer) bool {
-	if v.refuser != nil {
-		return q.key.level > v.refuser.key.level && q.pacer == pacer
+func (to *attribution) passed(q *quota, pacer *pace.Pacer) bool {
+	if to.refuser != nil {
+		return q.key.level > to.refuser.key.level && q.pacer == pacer
 	}
-	if v.faulted != nil && q.key.level == scopeLevel {
-		return pacer == v.faulted.pacer
+	if to.faulted != nil && q.key.level == scopeLevel {
+		return pacer == to.faulted.pacer
 	}
-	wrongBucket := q.key.level == bucketLevel && v.subject != nil && v.subject.pacer != pacer
-	return !wrongBucket || q.key.scope.role == strangersRole
+	wrongBucket := q.key.level == bucketLevel && to.subject != nil && to.subject.pacer != pacer
+	return !wrongBucket || q.key.scope.role == unseenRole
 }
 
 // tellRefusal tells q that it has refused r, and reports whether it is now held.
 func (p *Permit) tellRefusal(q *quota, r *Request, res *Result, a *pace.Answer) (held bool) {
-	a.Verdict, a.Shed = pace.Refused, res.Shed
+	a.Admission, a.Shed = pace.Refused, res.Shed
 	a.Wait, a.AtLeast = WithJitter(res.Wait), res.leastWait()
 	a.Repeat = r.refusedForItself(q.pacer.History())
 	held = p.host.tell(q, q.pacer, &p.call, res.At, a)
@@ -172,34 +172,34 @@ func (h *host) tell(q *quota, pacer *pace.Pacer, c *pace.Call, now mono.Time, a 
 }
 
 // tellScopes takes in what depends on how the pacers have taken an answer to r.
-func (p *Permit) tellScopes(r *Request, res *Result, v *verdict, held bool) {
+func (p *Permit) tellScopes(r *Request, res *Result, to *attribution, held bool) {
 	h, partition, now := p.host, p.path[partitionLevel], res.At
-	restrained := v.faulted != nil && held || v.faultWasRefusal()
-	if restrained && !v.grouped && r.Route == "" {
+	restrained := to.faulted != nil && held || to.faultWasRefusal()
+	if restrained && !to.grouped && r.Route == "" {
 		h.groupFault(r, partition, p.call.Sent, res)
 	}
-	if !v.path.mayRegroup() && v.refuser == nil {
+	if !to.path.mayRegroup() && to.refuser == nil {
 		return
 	}
 	switch {
-	case v.refuser != nil && held && res.Wait > 0:
+	case to.refuser != nil && held && res.Wait > 0:
 		s := partition.activateScopes()
-		until := min(now.Add(min(res.Wait, limit.Forever)), v.refuser.pacer.PausedUntil(&h.limits.Learning))
+		until := min(now.Add(min(res.Wait, limit.Forever)), to.refuser.pacer.PausedUntil(&h.limits.Learning))
 		s.holds.Add(&r.Kind, until, now)
 		s.heldUntil = max(s.heldUntil, until)
 	case res.Outcome == Answered && partition.scopes != nil:
 		h.groupAdmission(r, &p.path, p.call.Sent, now)
 	}
-	if h.fleet != nil && v.refuser != nil && held {
-		h.shareHold(r, v, now)
+	if h.fleet != nil && to.refuser != nil && held {
+		h.shareHold(r, to, now)
 	}
 	r.testing = false
-	for _, q := range [...]*quota{v.subject, v.refuser} {
+	for _, q := range [...]*quota{to.subject, to.refuser} {
 		if q != nil && q.inferred() {
 			h.keepWhileHeld(q, now)
 		}
 	}
-	if v.subject != nil && v.subject.queue != nil {
-		h.sortStrangers(v.subject, p.path.base().scopes, r, now)
+	if to.subject != nil && to.subject.queue != nil {
+		h.sortUnseen(to.subject, p.path.base().scopes, r, now)
 	}
 }

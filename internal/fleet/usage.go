@@ -8,8 +8,8 @@ import (
 	"github.com/polite/polite/internal/mono"
 )
 
-// A tally is what the whole fleet had spent of each of some rules at a time.
-type tally struct {
+// A usage is what the whole fleet had spent of each of some rules at a time.
+type usage struct {
 	rules []limit.Rule
 	spent []int
 	at    mono.Time
@@ -18,12 +18,12 @@ type tally struct {
 // Tightest returns the configured window with the least share left when the store
 // last answered, among those that have not passed since. a may be nil.
 func (a *Account) Tightest(now mono.Time) (b limit.Balance, ok bool) {
-	if a == nil || len(a.tally.spent) != len(a.rules) || !slices.Equal(a.tally.rules, a.rules) {
+	if a == nil || len(a.usage.spent) != len(a.rules) || !slices.Equal(a.usage.rules, a.rules) {
 		return b, false
 	}
 	least := math.Inf(1)
 	for i, rule := range a.rules {
-		spent, passes := int64(a.tally.spent[i]), rule.Lapses(a.tally.at)
+		spent, passes := int64(a.usage.spent[i]), rule.Lapses(a.usage.at)
 		share := float64(max(0, rule.N-spent)) / float64(rule.N)
 		if spent <= 0 || !now.Before(passes) || share >= least {
 			continue

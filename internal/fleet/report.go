@@ -44,15 +44,16 @@ type Exchange struct {
 	ahead    bool       // no call waits for that yet
 	settled  []settlement
 	began    mono.Time
+	lead     time.Duration // as mono.Lead, by then
 	epoch    uint32
 
 	tentative bool // the call can wait for longer than the request says
 }
 
 // Begin notes that the request goes out only now. It needs no lock.
-func (x *Exchange) Begin(now mono.Time) {
+func (x *Exchange) Begin(now mono.Time, lead time.Duration) {
 	x.Request.delay(now.Sub(x.began))
-	x.began = now
+	x.began, x.lead = now, lead
 }
 
 // Tell returns the exchange that reports on quotas, the narrowest first.
@@ -133,7 +134,7 @@ func (h *Host) Apply(x *Exchange, r Reply, err error, now mono.Time) Effects {
 		a.stamp, a.answers, a.failed = r.Stamp, min(a.answers+1, 2), false
 		a.noteWithdrawn(x.Request.Quotas[i].Reported)
 		if i < len(r.Spent) {
-			a.usage = usage{x.Request.Quotas[i].Rules, r.Spent[i], x.began}
+			a.usage = usage{x.Request.Quotas[i].Rules, r.Spent[i], x.began, x.lead}
 		}
 		// Just after an outage, the store has yet to hear from the others.
 		if i < len(r.Members) && (!h.divided || r.Members[i] > a.members) {

@@ -25,7 +25,7 @@ func TestRequestThatQueuedIsBroughtUpToDate(t *testing.T) {
 	r.account.Correct(r.now, 7, "tokens", -1)
 	r.account.Correct(r.now, 7, "tokens", 1)
 	x := r.tell(Report{PausedUntil: r.now.Add(5 * sec), Holds: []Hold{{"s", r.now.Add(sec)}}, Reported: []Window{{Reset: 9 * sec}}})
-	x.Begin(r.now.Add(2 * sec))
+	x.Begin(r.now.Add(2*sec), 0)
 	assert.Equal(t, Quota{Pause: 3 * sec, Holds: []Pause{{"s", 0}}, Reported: []Window{{Reset: 7 * sec}}}, x.Request.Quotas[0])
 	assert.Equal(t, []Settlement{{Unit: "tokens", N: -1, Age: 2 * sec, Booking: 7}, {Unit: "tokens", N: 1}}, x.Request.Settled)
 }

@@ -39,7 +39,7 @@ func (b *bucket) advance(t mono.Time) time.Time {
 	return b.lastStd
 }
 
-// tokensAt takes a time before the last for that one.
+// tokensAt returns the tokens at t, or at b.last if that is later.
 func (b *bucket) tokensAt(t mono.Time) float64 {
 	if t.After(b.last) {
 		return b.tokens.TokensAt(t.Std())

@@ -1,5 +1,6 @@
 // Package limit is the arithmetic of configured rates: given what was spent,
-// when may the next call go? It never waits, and takes the time as an argument.
+// when may the next call go? It takes the time as an argument and never waits.
+// Only a fixed window reads the clock, to see whether that has been set.
 package limit
 
 import (
@@ -216,9 +217,8 @@ type Balance struct {
 // Lapses returns when a window no longer counts what was spent at a time.
 func (r Rule) Lapses(at mono.Time) mono.Time {
 	if r.Kind == Fixed {
-		lead := mono.Lead()
-		end, _ := new(fixed).window(&r, at.Add(lead))
-		return end.Add(-lead)
+		end, _ := new(fixed).window(&r, at)
+		return end
 	}
 	return at.Add(r.Per)
 }

@@ -161,6 +161,8 @@ func TestFixedWindowFollowsTheWallClock(t *testing.T) {
 
 	s.Spend(at(2*sec), at(2*sec), nil)
 	assert.Equal(t, at(40*sec), s.Due(at(3*sec), nil, nil))
+	s.Settle(at(sec), at(3*sec), Requests, -1)
+	assert.True(t, s.Spent(at(3*sec)), "a call from before the sleep was in another window")
 	s.Settle(at(2*sec), at(3*sec), Requests, -1)
 	assert.False(t, s.Spent(at(3*sec)))
 }

@@ -49,6 +49,7 @@ func (f *fixed) used(r *Rule, now mono.Time) int64 {
 type wallFixed struct {
 	fixed fixed
 	lead  func() time.Duration // as mono.Lead
+	began mono.Time            // the first spending in the window, by a clock that is never set
 }
 
 func (w *wallFixed) due(r *Rule, now mono.Time, ahead, n int64) mono.Time {
@@ -61,11 +62,17 @@ func (w *wallFixed) due(r *Rule, now mono.Time, ahead, n int64) mono.Time {
 }
 
 func (w *wallFixed) spend(r *Rule, slot, now mono.Time, n int64) {
+	end := w.fixed.end
 	w.fixed.spend(r, slot, now.Add(w.lead()), n)
+	if w.fixed.end != end {
+		w.began = now
+	}
 }
 
-func (w *wallFixed) refund(r *Rule, then, now mono.Time, n int64) {
-	w.fixed.refund(r, then.Add(w.lead()), now, n)
+func (w *wallFixed) refund(_ *Rule, then, _ mono.Time, n int64) {
+	if !then.Before(w.began) {
+		w.fixed.count = max(0, w.fixed.count-n)
+	}
 }
 
 func (w *wallFixed) used(r *Rule, now mono.Time) int64 { return w.fixed.used(r, now.Add(w.lead())) }

@@ -86,7 +86,7 @@ func (h *host) stateOf(q *quota, now mono.Time) State {
 	if window, ok := q.rates.Tightest(now); ok {
 		s.tighten(window)
 	}
-	if window, ok := q.account.Tightest(now); ok {
+	if window, ok := q.account.Tightest(now, mono.Lead()); ok {
 		s.tighten(window)
 	}
 	if w := q.pacer.Next(now, &pace.Demand{}, &h.limits.Learning); w.Held.After(now) {

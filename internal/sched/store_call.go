@@ -67,7 +67,7 @@ func (c *storeCalls) call(x *fleet.Exchange, stuck *atomic.Int32) (fleet.Reply, 
 	defer func() { <-c.slots }()
 
 	w.sent = mono.Now()
-	x.Begin(w.sent)
+	x.Begin(w.sent, mono.Lead())
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	answer := make(chan storeAnswer, 1)

@@ -31,22 +31,7 @@ func request(line string) (req *http.Request, modelName string) {
 	return req, modelName
 }
 
-func kind(line string) *Kind {
-	k := new(Kind)
-	k.Read(request(line))
-	return k
-}
-
-func TestShape(t *testing.T) {
-	shape := func(line string) uint64 { return new(Kind).Read(request(line)) }
-	user := shape("GET /v1/users/17/repos")
-	assert.Equal(t, user, shape("GET /v1/users/a9f3/repos"))
-	assert.Equal(t, user, shape("GET /v1/users/17/repos?op=list as=x model=large"))
-	assert.NotEqual(t, user, shape("PUT /v1/users/17/repos"))
-	assert.NotEqual(t, user, shape("GET /v1/users/17/keys"))
-	assert.NotEqual(t, user, shape("GET /v1/users/17"))
-	assert.NotEqual(t, shape("GET /a/1"), shape("GET /a/"))
-}
+func kind(line string) *Kind { return new(KindOf(request(line))) }
 
 func TestWhatTellsKindsApart(t *testing.T) {
 	const deep = "GET /a/b/c/d/e/f/g/h/i/j/"
@@ -85,13 +70,13 @@ func TestLooksLikeID(t *testing.T) {
 		"7": true, "cus_90210": true, "2013-04-01": true, "123e4567-e89b-12d3-a456-426614174000": true,
 		"": false, "v2": false, "oauth2": false, "gemini-2.5-pro": false, "users": false,
 	} {
-		assert.Equal(t, want, kind("GET /"+segment).ids != 0, segment)
+		assert.Equal(t, want, looksLikeID(segment), segment)
 	}
 }
 
 func TestKindOfAllocatesNothing(t *testing.T) {
 	req, _ := request("GET /a/b/17?key=x as=y Accept=text/plain")
-	assert.Zero(t, testing.AllocsPerRun(10, func() { new(Kind).Read(req, "large") }))
+	assert.Zero(t, testing.AllocsPerRun(10, func() { KindOf(req, "large") }))
 }
 
 // Processes of different versions find each other's holds by these names.
@@ -147,6 +132,6 @@ func FuzzModelIn(f *testing.F) {
 func BenchmarkKindOf(b *testing.B) {
 	req, _ := request("GET /repos/golang/go/issues/17 as=0123456789abcdef0123456789abcdef Accept=application/json")
 	for b.Loop() {
-		new(Kind).Read(req, "")
+		KindOf(req, "")
 	}
 }

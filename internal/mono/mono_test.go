@@ -27,7 +27,7 @@ func TestArithmeticAgreesWithPackageTime(t *testing.T) {
 
 func TestZeroIsNoneAndLongAgo(t *testing.T) {
 	var none Time
-	assert.EqualValues(t, math.MaxInt64, Now().Sub(none))
+	assert.Equal(t, time.Duration(math.MaxInt64), Now().Sub(none))
 	assert.Zero(t, none.Add(-time.Second))
 	assert.Zero(t, none.Std())
 	assert.Zero(t, none.Wall())
@@ -42,6 +42,9 @@ func TestFollowsTheRealClock(t *testing.T) {
 	assert.WithinRange(t, now.Std(), before, after)
 	assert.Equal(t, now, Of(now.Std()))
 	assert.WithinRange(t, now.Wall().Round(0), before.Add(-time.Millisecond), after.Add(time.Millisecond))
+	for range 100 {
+		require.True(t, now.Wall().Equal(now.Std()), "a caller may poll for a change")
+	}
 	assert.NotEqual(t, now.Wall().Round(0).String(), now.Wall().String(), "it has no monotonic reading")
 }
 

@@ -31,20 +31,24 @@ func readBoth() time.Time {
 	return now
 }
 
-// Wall returns t as the wall clock now has it.
+// Wall returns t as the wall clock now has it, with t's own monotonic reading.
 func (t Time) Wall() time.Time {
-	if t.IsZero() {
-		return time.Time{}
+	now := time.Now()
+	if t.IsZero() || isMonotonic(now) && Lead() == 0 {
+		return t.Std()
 	}
-	// By way of the present, so that the result has a monotonic reading too.
-	now := readBoth()
-	return now.Add(t.Add(Lead()).Sub(UnixNano(now.UnixNano())))
+	return now.Add(t.Sub(Of(now)))
 }
 
 // OfWall is Of for any time, even one that was parsed.
 func OfWall(t time.Time) Time {
-	if !t.IsZero() && t.Round(0) == t { //nolint:staticcheck // == tells whether t has a monotonic reading
+	if !t.IsZero() && !isMonotonic(t) {
 		t = t.Add(-Lead())
 	}
 	return Of(t)
+}
+
+// isMonotonic is false of a parsed time, and of any under testing/synctest.
+func isMonotonic(t time.Time) bool {
+	return t.Round(0) != t // Round drops the monotonic reading, which Equal would overlook
 }

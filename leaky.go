@@ -37,11 +37,9 @@ func (c *call) resolve() error {
 	if p.Partition != nil {
 		r.Partition = sched.Digest(p.Partition(c.body.View(c.req)))
 	}
-	var model string
-	if p.limits.InferScope && c.req.Body != nil {
-		model = c.model()
+	if p.limits.InferScope {
+		r.Kind.Read(c.req, c.model())
 	}
-	r.Shape = r.Kind.Read(c.req, model)
 	return nil
 }
 
@@ -49,7 +47,7 @@ func (c *call) resolve() error {
 func (c *call) model() string {
 	// Clients often put it after the prompt, but most bodies are short.
 	const short, longest = 4 << 10, 256 << 10
-	if c.req.Method != http.MethodPost || c.policy.Bodies == BodiesIgnored || !mayBeJSON(c.req) {
+	if c.req.Body == nil || c.req.Method != http.MethodPost || c.policy.Bodies == BodiesIgnored || !mayBeJSON(c.req) {
 		return ""
 	}
 	start, whole := c.body.Start(c.ctx, short)
@@ -84,18 +82,19 @@ func (c *call) awaitPermit() error {
 		if ticket != nil {
 			err = c.wait(ticket)
 		}
+		if errors.Is(err, sched.ErrStale) {
+			if err := c.resolve(); err != nil {
+				return err
+			}
+			continue
+		}
 		if c.settings.listens() {
 			c.emitNotices()
 		}
-		if err == nil {
-			return nil
-		}
-		if !errors.Is(err, sched.ErrStale) {
+		if err != nil {
 			return publicError(err)
 		}
-		if err := c.resolve(); err != nil {
-			return err
-		}
+		return nil
 	}
 }
 

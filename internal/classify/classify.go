@@ -72,7 +72,7 @@ func Success(resp *http.Response, v *verdict.Verdict) bool {
 }
 
 // Response returns the meaning of resp, whose headers gave s and whose body gave
-// v. It is for one that is no Success, or is Confirmed.
+// v. Call it only if Success is false or c.Confirmed is set.
 func Response(resp *http.Response, s *dialect.Signals, v verdict.Verdict, c Circumstances) Meaning {
 	v.Kind = max(v.Kind, verdict.OfHeader(resp))
 	e := evidence{Circumstances: c, status: resp.StatusCode, body: v, hints: hintsOf(resp.Header, s, c.Now, c.Cost)}

@@ -22,7 +22,7 @@ const dateLag = 50 * time.Millisecond
 // The zero value is ready, and a Clock is safe for concurrent use.
 type Clock struct {
 	state  atomic.Int64  // offset<<1 | 1, or 0 before the first sample
-	noLead atomic.Uint64 // the mono.Time when our own wall clock last had none
+	noLead atomic.Uint64 // the mono.Time when mono.Lead was last seen to be 0
 }
 
 // wallLead is mono.Lead. While that is 0, a busy host reads it only once a millisecond.

@@ -132,6 +132,6 @@ func TestSnapshotOfAQuotaWithNoLimit(t *testing.T) {
 	underPolicy(t, polite.Policy{}, func(r *rig) {
 		r.on("a", says(200, "X-RateLimit-Limit: -1", fmt.Sprint("X-RateLimit-Remaining: ", int64(math.MaxInt64))))
 		r.do(r.ctx, "a")
-		assert.EqualValues(r, math.MaxInt64, r.Snapshot()[0].Remaining)
+		assert.EqualValues(r, int64(math.MaxInt64), r.Snapshot()[0].Remaining)
 	})
 }

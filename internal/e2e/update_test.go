@@ -1,15 +1,21 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
 
 	"github.com/polite/polite"
 )
@@ -172,5 +178,51 @@ func TestUpdateNeverChangesBaseOrStore(t *testing.T) {
 		}))
 		r.queue("a", "b")
 		r.expect("a@0s b@1s")
+	})
+}
+
+func TestRetryAfterAnUpdateLeavesEventsToTheNewHook(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limiter := rate.NewLimiter(5, 10)
+		var faulted atomic.Bool
+		base := baseFunc(func(req *http.Request) (*http.Response, error) {
+			time.Sleep(10 * time.Millisecond)
+			resp := &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: http.NoBody}
+			switch {
+			case req.URL.Path == "/retried" && !faulted.Swap(true):
+				resp.StatusCode = http.StatusInternalServerError
+				resp.Header.Set("Retry-After", "30")
+			case req.URL.Path == "/job" && !limiter.Allow():
+				resp.StatusCode = http.StatusTooManyRequests
+			}
+			return resp, nil
+		})
+		var toOld, toNew atomic.Int32
+		transport, err := polite.New(polite.Config{Base: base, OnEvent: func(_ context.Context, e polite.Event) {
+			if e.Kind == polite.EventLearn {
+				toOld.Add(1)
+			}
+		}})
+		require.NoError(t, err)
+		get := func(path string) { assert.NoError(t, boundsTarget{host: "api.test", path: path}.get(transport)) }
+
+		var calls sync.WaitGroup
+		calls.Go(func() { get("/retried") })
+		time.Sleep(time.Second)
+		var stalled atomic.Bool
+		require.NoError(t, transport.Update(polite.Config{OnEvent: func(_ context.Context, e polite.Event) {
+			learned := slices.ContainsFunc(transport.Snapshot(), func(s polite.QuotaState) bool { return s.Pace > 0 })
+			if e.Kind == polite.EventLearn {
+				toNew.Add(1)
+			} else if learned && !stalled.Swap(true) {
+				time.Sleep(time.Minute) // so that the retry is the first to find the event
+			}
+		}}))
+		for range 60 {
+			get("/job")
+		}
+		calls.Wait()
+		assert.Zero(t, toOld.Load())
+		assert.NotZero(t, toNew.Load())
 	})
 }

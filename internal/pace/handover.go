@@ -1,8 +1,8 @@
 package pace
 
-import "github.com/polite/polite/internal/mono"
-
 // This file is what it takes to divide a Pacer's calls among several.
+
+import "github.com/polite/polite/internal/mono"
 
 // Restrains reports whether what p has learned from refusals and faults still
 // limits any call.

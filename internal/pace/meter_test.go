@@ -122,8 +122,8 @@ func TestRemainderTooLargeForAFloat(t *testing.T) {
 	p.Sent(&c, now)
 	reading := dialect.Reading{Name: "quota", Remaining: math.MaxInt64, Reset: now.Add(time.Minute), Grain: time.Second}
 	p.Answered(&c, now, &Answer{Admission: Admitted, Readings: []dialect.Reading{reading}}, meteredOptions(), nil)
-	assert.EqualValues(t, math.MaxInt64, p.State(now, meteredOptions()).Remaining)
-	assert.EqualValues(t, math.MaxInt64, p.Budgets(now, meteredOptions())[0].Remaining)
+	assert.Equal(t, int64(math.MaxInt64), p.State(now, meteredOptions()).Remaining)
+	assert.Equal(t, int64(math.MaxInt64), p.Budgets(now, meteredOptions())[0].Remaining)
 }
 
 func TestClonedMetersShareNothing(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/polite/polite/internal/match"
 	"github.com/polite/polite/internal/mono"
 )
 
@@ -30,7 +31,7 @@ func (h *host) enter(r *Request, permit *Permit, now mono.Time) (*Ticket, error)
 		r.seq = h.seq
 	}
 	if isNew {
-		r.id = r.seq
+		r.id, r.shape = r.seq, match.Shape(r.Method, r.Path)
 	}
 	if h.fleet != nil {
 		h.noteCost(r.Cost)

@@ -83,7 +83,7 @@ func (p *Permit) attributeFault(r *Request, res *Result, to *attribution) {
 		to.faulted = cmp.Or(h.groupOf(r, partition, false, res.At), partition)
 	}
 	to.before = to.faulted.pacer.History()
-	to.freeRetry = res.Fault == pace.Unavailable && to.faulted.pacer.Explains503(r.Shape, &h.limits.Learning)
+	to.freeRetry = res.Fault == pace.Unavailable && to.faulted.pacer.Explains503(r.shape, &h.limits.Learning)
 }
 
 // faultWasRefusal reports whether the pacer, once told of a fault, took it for a refusal.

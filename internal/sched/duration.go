@@ -42,9 +42,9 @@ func (d *durations) add(r *Request, took time.Duration) {
 	if d.routes == nil {
 		d.routes = new([routeSlots]routeEstimate)
 	}
-	route := &d.routes[slotOf(r.Shape)]
-	if route.shape != r.Shape {
-		*route = routeEstimate{shape: r.Shape}
+	route := &d.routes[slotOf(r.shape)]
+	if route.shape != r.shape {
+		*route = routeEstimate{shape: r.shape}
 	}
 	route.add(took)
 }
@@ -58,8 +58,8 @@ func (d *durations) latest(r *Request, now mono.Time) mono.Time {
 	}
 	left := max(0, r.Deadline.Sub(now))
 	e, own := d.all, false
-	if d.routes != nil && d.routes[slotOf(r.Shape)].shape == r.Shape {
-		e, own = d.routes[slotOf(r.Shape)].estimate, true
+	if d.routes != nil && d.routes[slotOf(r.shape)].shape == r.shape {
+		e, own = d.routes[slotOf(r.shape)].estimate, true
 	}
 	// Where the times may be those of slower calls, the deadline says more.
 	unlike := e.mean >= left || !own && e.deviation > e.mean/2

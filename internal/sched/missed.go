@@ -34,7 +34,7 @@ func (p *path) noteMissed(reason Reason, now mono.Time) {
 // yieldIfFailing ranks r as a call that has been a probe if its route is failing,
 // so that calls on other routes are not held behind it.
 func (r *Request) yieldIfFailing(p *path) {
-	if slices.ContainsFunc(p[:], func(q *quota) bool { return q != nil && q.pacer.Failing(r.Shape) }) {
+	if slices.ContainsFunc(p[:], func(q *quota) bool { return q != nil && q.pacer.Failing(r.shape) }) {
 		r.probes = max(r.probes, 1)
 	}
 }

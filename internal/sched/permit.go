@@ -33,7 +33,7 @@ func (h *host) grant(r *Request, p *path, due, now mono.Time, queued bool, permi
 	permit.host, permit.path, permit.settings, permit.open = h, *p, h.settings, true
 	c := &permit.call
 	c.Seq, c.Sent, c.Queued, c.Waiting = h.seq, now, queued, p.home().waiting
-	c.ID, c.Route, c.Cost, c.Reserve = r.id, r.Shape, r.Cost, h.limits.reserveFor(r)
+	c.ID, c.Route, c.Cost, c.Reserve = r.id, r.shape, r.Cost, h.limits.reserveFor(r)
 	slot := h.takeSlot(due, now)
 	var backlog time.Duration
 	if h.fleet != nil {

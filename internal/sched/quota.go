@@ -126,7 +126,7 @@ func (l *Limits) scouts(k quotaKey) bool {
 
 // demandOf returns what r asks of each of its quotas.
 func (l *Limits) demandOf(r *Request) pace.Demand {
-	return pace.Demand{Cost: r.Cost, Route: r.Shape, Reserve: l.reserveFor(r)}
+	return pace.Demand{Cost: r.Cost, Route: r.shape, Reserve: l.reserveFor(r)}
 }
 
 // reserveFor returns the share of each quota that r must leave.

@@ -77,7 +77,7 @@ func (p *Permit) Done(r *Request, res *Result, readings []dialect.Reading) Advic
 	return advice
 }
 
-// done records in to which quotas it told.
+// done sets to.path to the quotas that it told.
 func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading, to *attribution) (advice Advice) {
 	h := p.host
 	p.open = false

@@ -56,8 +56,7 @@ type Request struct {
 	Route     string    // a configured pattern
 
 	Method, Path string
-	Kind         scope.Kind
-	Shape        uint64 // as Kind.Read returns it
+	Kind         scope.Kind // if the limits have InferScope
 	Context      context.Context
 	Deadline     mono.Time // zero if it has none
 	Cost         limit.Cost
@@ -71,6 +70,7 @@ type Request struct {
 type place struct {
 	id     uint64 // the order of its first arrival
 	seq    uint64 // its order in the queue; 0 to go to the back
+	shape  uint64 // of its method and path
 	bucket string // as the server names it, once known
 	scope  string // of its narrowest quota
 

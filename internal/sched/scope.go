@@ -91,7 +91,7 @@ type scopes struct {
 
 	counters      scope.Counters
 	countersApart bool      // if not, there is one counter, and it has no quota of its own
-	lastUnseen    mono.Time // when one was last set apart
+	lastUnseen    mono.Time // when an unseen kind was last set apart
 	unsorted      bool      // calls may be waiting that are now unseen on their counter
 
 	heldUntil mono.Time // the end of the longest hold on any inferred quota

@@ -17,7 +17,7 @@ const unseenRoute = math.MaxUint64
 // window that has turned out not to count every call.
 func (x *exchange) withdrawNarrowWindows(r *Request, now mono.Time) {
 	for _, q := range x.quotas {
-		if q.account.HasWindows() && (q.countedApart() || x.host.exempt(q.pacer, r.Shape, now)) {
+		if q.account.HasWindows() && (q.countedApart() || x.host.exempt(q.pacer, r.shape, now)) {
 			q.account.WithdrawWindows()
 		}
 	}

@@ -24,7 +24,7 @@ func (r *row) add(sent mono.Time) {
 	if r.refusals == 0 || sent.Before(r.first) {
 		r.first = sent
 	}
-	r.last = later(r.last, sent)
+	r.last = max(r.last, sent)
 	r.refusals++
 }
 
@@ -147,7 +147,7 @@ func (g *Group) record(r *Refusal, class pattern) (newSpell bool) {
 	}
 	g.began, g.lastRefused = cmp.Or(g.began, r.Heard), r.Heard
 	trip := r.Heard.Sub(r.Sent) // which the next call may take to arrive
-	g.certainUntil = later(g.certainUntil, r.Sent.Add(r.AtLeast-trip))
+	g.certainUntil = max(g.certainUntil, r.Sent.Add(r.AtLeast-trip))
 	return newSpell
 }
 

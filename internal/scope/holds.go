@@ -33,7 +33,7 @@ func (h *Holds) Add(k *Kind, until, now mono.Time) {
 		h.overflow = k.exact()
 	}
 	h.overflow = h.overflow.join(k.exact())
-	h.overflowUntil, h.last = later(h.overflowUntil, until), later(h.last, until)
+	h.overflowUntil, h.last = max(h.overflowUntil, until), max(h.last, until)
 }
 
 // AddNamed holds the calls that belong to name, and reports whether there was room.
@@ -51,7 +51,7 @@ func (h *Holds) AddNamed(name Name, until, now mono.Time) bool {
 	if !slices.Contains(h.shapes, name.fixed) {
 		h.shapes = append(h.shapes, name.fixed)
 	}
-	h.until[name], h.last = later(old, until), later(h.last, until)
+	h.until[name], h.last = max(old, until), max(h.last, until)
 	return true
 }
 
@@ -73,11 +73,4 @@ func (h *Holds) Find(k *Kind, now mono.Time) (name Name, until mono.Time) {
 		}
 	}
 	return name, until
-}
-
-func later(a, b mono.Time) mono.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

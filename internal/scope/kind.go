@@ -9,7 +9,6 @@
 package scope
 
 import (
-	"math"
 	"net/http"
 	"strings"
 )
@@ -61,17 +60,14 @@ type Kind struct {
 
 // Read sets k to the kind of req, which must have a URL and which asks for the
 // named model, or for none. It allocates nothing.
-//
-// It returns the shape of req: a hash of the method and the path in which all
-// segments that hold a digit are the same. That is never 0.
-func (k *Kind) Read(req *http.Request, modelName string) (shape uint64) {
+func (k *Kind) Read(req *http.Request, modelName string) {
 	*k = Kind{}
 	k.values[model] = hash(modelName)
 	k.values[method] = hashOfGet
 	if req.Method != "" && req.Method != http.MethodGet {
 		k.values[method] = hash(req.Method)
 	}
-	shape = k.readPath(req.URL.Path)
+	k.readPath(req.URL.Path)
 	if len(req.Header) > 0 {
 		for name, lines := range req.Header {
 			if len(lines) > 0 {
@@ -85,13 +81,11 @@ func (k *Kind) Read(req *http.Request, modelName string) (shape uint64) {
 		name, value, _ := strings.Cut(field, "=")
 		k.readField(name, value)
 	}
-	return shape
 }
 
 var hashOfGet = hash(http.MethodGet)
 
-func (k *Kind) readPath(path string) (shape uint64) {
-	shape = uint64(k.values[method])
+func (k *Kind) readPath(path string) {
 	for f := firstSegment; f <= lastSegment && path != ""; f++ {
 		var segment string
 		var digits int
@@ -100,13 +94,7 @@ func (k *Kind) readPath(path string) (shape uint64) {
 		if looksLikeID(segment, digits) {
 			k.ids |= 1 << f
 		}
-		part := uint64(k.values[f])
-		if digits > 0 {
-			part = math.MaxUint64
-		}
-		shape = mix(shape, part)
 	}
-	return shape | 1
 }
 
 // cutSegment cuts the first segment off a path, or with whole all of them, and

@@ -31,7 +31,11 @@ func request(line string) (req *http.Request, modelName string) {
 	return req, modelName
 }
 
-func kind(line string) *Kind { return new(KindOf(request(line))) }
+func kind(line string) *Kind {
+	k := new(Kind)
+	k.Read(request(line))
+	return k
+}
 
 func TestWhatTellsKindsApart(t *testing.T) {
 	const deep = "GET /a/b/c/d/e/f/g/h/i/j/"
@@ -70,13 +74,13 @@ func TestLooksLikeID(t *testing.T) {
 		"7": true, "cus_90210": true, "2013-04-01": true, "123e4567-e89b-12d3-a456-426614174000": true,
 		"": false, "v2": false, "oauth2": false, "gemini-2.5-pro": false, "users": false,
 	} {
-		assert.Equal(t, want, looksLikeID(segment), segment)
+		assert.Equal(t, want, kind("GET /"+segment).ids != 0, segment)
 	}
 }
 
-func TestKindOfAllocatesNothing(t *testing.T) {
+func TestKindReadAllocatesNothing(t *testing.T) {
 	req, _ := request("GET /a/b/17?key=x as=y Accept=text/plain")
-	assert.Zero(t, testing.AllocsPerRun(10, func() { KindOf(req, "large") }))
+	assert.Zero(t, testing.AllocsPerRun(10, func() { new(Kind).Read(req, "large") }))
 }
 
 // Processes of different versions find each other's holds by these names.
@@ -129,9 +133,9 @@ func FuzzModelIn(f *testing.F) {
 	})
 }
 
-func BenchmarkKindOf(b *testing.B) {
+func BenchmarkKindRead(b *testing.B) {
 	req, _ := request("GET /repos/golang/go/issues/17 as=0123456789abcdef0123456789abcdef Accept=application/json")
 	for b.Loop() {
-		KindOf(req, "")
+		new(Kind).Read(req, "")
 	}
 }

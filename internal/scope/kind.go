@@ -87,45 +87,31 @@ var hashOfGet = hash(http.MethodGet)
 
 func (k *Kind) readPath(path string) {
 	for f := firstSegment; f <= lastSegment && path != ""; f++ {
-		var segment string
-		var digits int
-		segment, path, digits = cutSegment(path, f == lastSegment)
+		segment := strings.TrimLeft(path, "/")
+		path = ""
+		if end := strings.IndexByte(segment, '/'); end >= 0 && f < lastSegment {
+			segment, path = segment[:end], segment[end:]
+		} else if end = strings.LastIndexByte(segment, ':'); end > 0 && f < lastSegment {
+			segment, path = segment[:end], segment[end+1:] // a verb, as in Google's /docs/7:export
+		}
 		k.values[f] = hash(segment)
-		if looksLikeID(segment, digits) {
+		if looksLikeID(segment) {
 			k.ids |= 1 << f
 		}
 	}
 }
 
-// cutSegment cuts the first segment off a path, or with whole all of them, and
-// counts its digits. A verb at the end, as in Google's /docs/7:export, is a segment too.
-func cutSegment(path string, whole bool) (segment, rest string, digits int) {
-	for path != "" && path[0] == '/' {
-		path = path[1:]
-	}
-	colon, digitsBefore := 0, 0
-	for i := range len(path) {
-		switch c := path[i]; {
-		case c > ':':
-		case c == ':':
-			colon, digitsBefore = i, digits
-		case c >= '0':
-			digits++
-		case c == '/' && !whole:
-			return path[:i], path[i:], digits
-		}
-	}
-	if colon > 0 && !whole {
-		return path[:colon], path[colon+1:], digitsBefore
-	}
-	return path, "", digits
-}
-
 // looksLikeID is true of numbers, dates and UUIDs, but not of "v2" or
 // "gemini-2.5-pro". An id that it misses is found when it varies.
-func looksLikeID(segment string, digits int) bool {
+func looksLikeID(segment string) bool {
 	const manyDigits = 4
-	return digits >= manyDigits || digits > 0 && digits == len(segment)
+	digits := 0
+	for i := 0; i < len(segment) && digits < manyDigits; i++ {
+		if segment[i]-'0' <= 9 {
+			digits++
+		}
+	}
+	return digits == manyDigits || digits > 0 && digits == len(segment)
 }
 
 // readField takes in a header or a query parameter. Adding hashes makes their

@@ -74,7 +74,7 @@ func TestLooksLikeID(t *testing.T) {
 		"7": true, "cus_90210": true, "2013-04-01": true, "123e4567-e89b-12d3-a456-426614174000": true,
 		"": false, "v2": false, "oauth2": false, "gemini-2.5-pro": false, "users": false,
 	} {
-		assert.Equal(t, want, kind("GET /"+segment).ids != 0, segment)
+		assert.Equal(t, want, looksLikeID(segment), segment)
 	}
 }
 

@@ -33,8 +33,11 @@ func readBoth() time.Time {
 
 // Wall returns t as the wall clock now has it, with t's own monotonic reading.
 func (t Time) Wall() time.Time {
+	if t.IsZero() {
+		return time.Time{}
+	}
 	now := time.Now()
-	if t.IsZero() || isMonotonic(now) && Lead() == 0 {
+	if isMonotonic(now) && Lead() == 0 {
 		return t.Std()
 	}
 	return now.Add(t.Sub(Of(now)))

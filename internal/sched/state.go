@@ -2,6 +2,7 @@ package sched
 
 import (
 	"strings"
+	"time"
 
 	"github.com/polite/polite/internal/fleet"
 	"github.com/polite/polite/internal/limit"
@@ -43,12 +44,13 @@ type State struct {
 // States returns the state of every quota, in no order.
 func (s *Scheduler) States() []State {
 	var states []State
+	lead := mono.Lead()
 	for h := range s.all() {
 		h.mu.Lock()
 		now := mono.Now()
 		for q := range h.quotas() {
 			if h.shown(q, now) {
-				states = append(states, h.stateOf(q, now))
+				states = append(states, h.stateOf(q, now, lead))
 			}
 		}
 		h.mu.Unlock()
@@ -68,7 +70,7 @@ func (h *host) shown(q *quota, now mono.Time) bool {
 	return state.Pace > 0 || state.Remaining >= 0 || q.heldUntil(&pace.Demand{}, h.limits, now).After(now)
 }
 
-func (h *host) stateOf(q *quota, now mono.Time) State {
+func (h *host) stateOf(q *quota, now mono.Time, lead time.Duration) State {
 	learned := q.pacer.State(now, &h.limits.Learning)
 	s := State{
 		Quota:     h.idOf(q),
@@ -86,7 +88,7 @@ func (h *host) stateOf(q *quota, now mono.Time) State {
 	if window, ok := q.rates.Tightest(now); ok {
 		s.tighten(window)
 	}
-	if window, ok := q.account.Tightest(now, mono.Lead()); ok {
+	if window, ok := q.account.Tightest(now, lead); ok {
 		s.tighten(window)
 	}
 	if w := q.pacer.Next(now, &pace.Demand{}, &h.limits.Learning); w.Held.After(now) {

@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-
-	"github.com/polite/polite/internal/mono"
 )
 
 func TestResetWithoutRemainder(t *testing.T) {
@@ -23,16 +21,13 @@ func TestResetWithoutRemainder(t *testing.T) {
 		"X-RateLimit-Reset: 30\nAge: 5":                                     0,
 		"X-Password-Reset: 30":                                              0,
 	} {
-		assert.Equal(t, want, Read(headers(text), mono.Of(today()), mono.Of(today()), new(Clock), nil).Reset, text)
+		assert.Equal(t, want, read(headers(text)).Reset, text)
 	}
 }
 
 func TestLimitOfZeroIsNoQuota(t *testing.T) {
-	read := func(text string) Signals {
-		return Read(headers(text), mono.Of(today()), mono.Of(today()), new(Clock), nil)
-	}
-	assert.Empty(t, read("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 0").Readings)
-	assert.Len(t, read("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 30").Readings, 1)
-	assert.Len(t, read("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 5").Readings, 1)
-	assert.Len(t, read("X-RateLimit-Remaining: 0").Readings, 1)
+	assert.Empty(t, read(headers("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 0")).Readings)
+	assert.Len(t, read(headers("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 30")).Readings, 1)
+	assert.Len(t, read(headers("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 5")).Readings, 1)
+	assert.Len(t, read(headers("X-RateLimit-Remaining: 0")).Readings, 1)
 }

@@ -34,6 +34,6 @@ func FuzzTripleAgreesWithTheGeneralReader(f *testing.F) {
 			line.date = "Sat, 14 Mar 2026 12:00:09 GMT"
 			h.Set("Date", line.date)
 		}
-		require.Equal(t, interpret(fields, &line, false, nil), Read(h, mono.Of(today()), mono.Of(today()), new(Clock), nil))
+		require.Equal(t, interpret(fields, &line, false, nil), read(h))
 	})
 }

@@ -16,7 +16,7 @@ const sec = time.Second
 
 // at returns a time d after the start of a UTC day.
 func at(d time.Duration) mono.Time {
-	return mono.UnixNano(time.Date(2026, time.June, 1, 0, 0, 0, 0, time.UTC).UnixNano()).Add(d)
+	return mono.Of(time.Date(2026, time.June, 1, 0, 0, 0, 0, time.UTC)).Add(d)
 }
 
 func setOf(rules ...Rule) *Set {

@@ -11,7 +11,7 @@ import (
 
 // meteredStart is off the edge of any window.
 func meteredStart() mono.Time {
-	return mono.UnixNano(time.Date(2027, 3, 9, 10, 17, 23, 370e6, time.UTC).UnixNano())
+	return mono.Of(time.Date(2027, 3, 9, 10, 17, 23, 370e6, time.UTC))
 }
 
 // A meteredRun drives Pacers against a server that reports its quota, with no

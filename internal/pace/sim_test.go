@@ -21,7 +21,7 @@ const (
 	simFaults         = 3
 )
 
-var simEpoch = mono.UnixNano(time.Date(2027, time.March, 9, 10, 0, 0, 0, time.UTC).UnixNano())
+var simEpoch = mono.Of(time.Date(2027, time.March, 9, 10, 0, 0, 0, time.UTC))
 
 // A sim is one server and its clients.
 type sim struct {

@@ -87,7 +87,8 @@ func (p *Permit) done(r *Request, res *Result, readings []dialect.Reading, to *a
 	}
 
 	changes := h.buckets.changes
-	if res.Outcome != Answered || res.Bucket != "" || len(readings) > 0 || h.buckets.changes > 0 {
+	saysNothingOfLimits := res.Outcome == Answered && res.Bucket == "" && len(readings) == 0
+	if !saysNothingOfLimits || h.buckets.changes > 0 { // where others name a bucket, naming none is news
 		p.attribute(r, res, readings, to)
 	}
 	advice.Held = p.tellPacers(r, res, readings, to)

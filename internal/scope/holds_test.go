@@ -10,7 +10,7 @@ import (
 	"github.com/polite/polite/internal/mono"
 )
 
-var start = mono.UnixNano(time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano())
+var start = mono.Of(time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC))
 
 func heldFor(h *Holds, line string, now mono.Time) time.Duration {
 	_, until := h.Find(kind(line), now)

@@ -26,7 +26,11 @@ func eachProtocol(t *testing.T, handler http.HandlerFunc, test func(*testing.T, 
 func TestReplayAfterAnEarlyRefusal(t *testing.T) {
 	eachProtocol(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/refuse" {
-			w.Header().Set("Connection", "close") // or an HTTP/1 server reads the upload first
+			// An HTTP/1 server would read the upload first. Over HTTP/2 the
+			// header is a GOAWAY, which the next request could run into.
+			if r.ProtoMajor == 1 {
+				w.Header().Set("Connection", "close")
+			}
 			w.WriteHeader(http.StatusTooManyRequests)
 			return
 		}

@@ -70,6 +70,7 @@ func services() []situation {
 		{"75% of 8 slots", slots(8, 400*ms), at(15)},
 		{"2% shed with 503", split(atRandom(0.02), failing(http.StatusServiceUnavailable, "1"), healthy), at(30)},
 		{"30% shed with 503 that asks for 2 s", split(atRandom(0.3), failing(http.StatusServiceUnavailable, "2"), healthy), at(20)},
+		{"70% refused with 429 at random", split(atRandom(0.7), failing(http.StatusTooManyRequests, ""), healthy), at(20)},
 		{"70% fail with 500", split(atRandom(0.7), failing(http.StatusInternalServerError, ""), healthy), at(20)},
 		{"2 s of 502", split(during(30*second, 2*second), failing(http.StatusBadGateway, ""), healthy), at(30)},
 		{"20 s of 502", split(during(30*second, 20*second), failing(http.StatusBadGateway, ""), healthy), at(30)},

@@ -206,6 +206,38 @@ func TestEarlySheddingLosesAServiceNoCall(t *testing.T) {
 	}
 }
 
+func TestHeavySheddingFailsFewerCallsThanItRefusesAndNoHealthyOne(t *testing.T) {
+	const share = 0.7
+	withTrouble(t, polite.Policy{}, 0, turnsAway(share, says(429)), func(t *testing.T, api *troubledAPI) {
+		f := api.service("/items", 5, 12*time.Minute)()
+		assert.Less(t, float64(f.failed.Load()), share*float64(f.calls.Load()))
+	})
+	withTrouble(t, polite.Policy{}, 0, turnsAway(share, says(429)).on("/reports"), func(t *testing.T, api *troubledAPI) {
+		var reports sync.WaitGroup
+		reports.Go(func() {
+			f := api.service("/reports", 5, 12*time.Minute)()
+			assert.Less(t, float64(f.failed.Load()), share*float64(f.calls.Load()))
+		})
+		assert.Zero(t, api.service("/items", 2, 12*time.Minute+sec)().failed.Load())
+		reports.Wait()
+	})
+}
+
+// Each call is refused many times while others are admitted, as if for itself.
+func TestRetriesDoNotHideALimitThatFollowsShedding(t *testing.T) {
+	shedding, limit := turnsAway(0.3, says(429)), throttles(1, 5, says(429))
+	first := func(api *troubledAPI, req *http.Request) scripted {
+		if time.Since(api.began) < time.Minute {
+			return shedding(api, req)
+		}
+		return limit(api, req)
+	}
+	withTrouble(t, polite.Policy{}, 0, first, func(t *testing.T, api *troubledAPI) {
+		f := api.service("/items", 2, 10*time.Minute)()
+		assert.Less(t, api.turnedAway, int(f.calls.Load()/2))
+	})
+}
+
 func TestJobOutlastsAnOutage(t *testing.T) {
 	outage := turnsAway(1, says(502)).during(5*sec, 30*sec)
 	withTrouble(t, polite.Policy{}, 200*msec, outage, func(t *testing.T, api *troubledAPI) {

@@ -19,13 +19,14 @@ const (
 
 // An inference is what refusals have shown of a server that reports nothing:
 // a limit on the rate (search.go), one on the calls in flight (slots.go), or
-// that they come at any pace (noise.go). All of it is a guess, and is put to
-// the test again (retest.go).
+// that they come at any pace (noise.go). All of it is a guess, which is put to
+// the test again (retest.go), and suspended if it does harm (shortfall.go).
 type inference struct {
 	search search
 	slots  slots
 	noise  tolerance
 
+	shortfall shortfall
 	startPace startPace
 
 	retested mono.Time // when the latest retest began
@@ -82,6 +83,10 @@ func (in *inference) sent(p *Pacer, c *Call, slot mono.Time) {
 		s.raise(now.Sub(p.sent))
 	}
 	s.sent(c, slot)
+	if in.shortfall.lapsed(now) {
+		in.shortfall.end()
+		in.noise.share = 0
+	}
 	in.noise.sent(&p.flight, in.unpacedService(p, now))
 	in.slots.sent(&p.flight, c)
 }
@@ -89,10 +94,16 @@ func (in *inference) sent(p *Pacer, c *Call, slot mono.Time) {
 func (in *inference) admitted(f *flight, now mono.Time) {
 	in.slots.admitted(f, now)
 	in.search.admitted()
+	in.shortfall.admit()
 }
 
 // refused explains the refusal of c.
 func (in *inference) refused(p *Pacer, c *Call, now mono.Time, a *Answer) refusalKind {
+	in.shortfall.refused()
+	if a.Repeat {
+		in.noise.repeated()
+		return unexplained
+	}
 	fresh, hadWindow := c.Seq > p.hold.covered, in.slots.window > 0
 	if !fresh {
 		in.search.stopped.uncount()
@@ -158,7 +169,12 @@ func (in *inference) reviewCut(p *Pacer, r *stoppedRun, dense bool, now mono.Tim
 		least = futileCuts / max(p.minRTT, time.Millisecond).Seconds() // so that calls follow a refused one
 	}
 	in.noise.exceeded(r, dense)
-	if share := in.noise.futile(r.pace, t.losesCalls(now)); share > 0 {
+	in.shortfall.cut(r)
+	share := in.noise.futile(r.pace, t.losesCalls(now))
+	if in.shortfall.severe() {
+		share, least = in.shortfall.suspend(now), unlimited
+	}
+	if share > 0 {
 		in.noise.suspect(share)
 		in.retest(t, least, now)
 	}

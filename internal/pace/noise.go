@@ -96,6 +96,14 @@ func (t *tolerance) absorb(unpacedService bool) bool {
 	return true
 }
 
+// repeated counts the refusal of a call that seems to be refused for itself. That
+// cuts no pace, but retries would hide a real limit if it cost no credit.
+func (t *tolerance) repeated() {
+	if t.share > 0 {
+		t.credit = max(0, t.credit-1)
+	}
+}
+
 // chance returns the share of calls that may be refused at any pace.
 func (t *tolerance) chance() float64 {
 	var seen float64

@@ -127,6 +127,9 @@ func (p *Pacer) Arrived(now mono.Time) { p.traffic.arrive(&p.flight, now) }
 // Missed records that a call left the queue unsent, for want of time or room.
 func (p *Pacer) Missed(now mono.Time) {
 	p.traffic.missed, p.traffic.serving, p.traffic.backlogged = now, now, now
+	if p.inferred != nil {
+		p.inferred.shortfall.missed()
+	}
 }
 
 // Answered records the end of a call. For a refusal or a fault it reports
@@ -142,13 +145,13 @@ func (p *Pacer) Answered(c *Call, now mono.Time, a *Answer, o *Options, backoff 
 	switch {
 	case a.Fault == Unavailable && o.Refusals && p.limitsWith503(c, now):
 		p.routes.failed(c.Route, true)
-		return p.refused(c, now, a, !a.Repeat, backoff)
+		return p.refused(c, now, a, true, backoff)
 	case a.Fault != NoFault, a.Shed:
 		p.hold.dropProbe(c)
 		return p.failed(c, now, a, o, backoff)
 	case a.Admission == Refused:
 		p.outage = nil // the host is up
-		return p.refused(c, now, a, o.Refusals && !explained && !a.Repeat, backoff)
+		return p.refused(c, now, a, o.Refusals && !explained, backoff)
 	case a.Admission == Admitted:
 		p.admitted(c, now)
 	default:
@@ -195,7 +198,7 @@ func (p *Pacer) refused(c *Call, now mono.Time, a *Answer, learn bool, backoff f
 			in.trim(p, c, now)
 		}
 		return false
-	case learn:
+	case kind != unexplained:
 		in.search.stop(&p.traffic.run, c.Sent)
 	}
 	if kind == overRate {

@@ -99,13 +99,11 @@ func TestSlowDiskIsNoOutage(t *testing.T) {
 	})
 }
 
-// The server delays no call. One that does looks like a limit on the calls in
-// flight about half the time, and then there is no pace to store.
 func TestLearnedPaceSparesTheNextRunRefusals(t *testing.T) {
 	path := tempPath(t)
 	synctest.Test(t, func(t *testing.T) {
 		refusals := func() int {
-			api := politetest.New(politetest.Config{Limit: 5, Algorithm: politetest.TokenBucket, Burst: 2, Latency: 20 * ms})
+			api := politetest.New(politetest.Config{Limit: 5, Algorithm: politetest.LeakyBucket, Burst: 2, Latency: 20 * ms})
 			transport := newTransport(t, path, polite.Config{Base: api})
 			var callers sync.WaitGroup
 			for range 16 {

@@ -108,6 +108,7 @@ func TestEveryRunOfACronJobIsSeldomRefused(t *testing.T) {
 		{Limit: 10, Algorithm: politetest.TokenBucket},
 		{Limit: 10, Algorithm: politetest.FixedWindow, Dialect: politetest.RetryAfter},
 		{Limit: 2, Algorithm: politetest.TokenBucket, Dialect: politetest.RetryAfter},
+		{Limit: 20, Algorithm: politetest.LeakyBucket, Burst: 8}, // looks like a limit on the calls in flight
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			const runs, calls = 6, 150

@@ -114,6 +114,9 @@ func (in *inference) refused(p *Pacer, c *Call, now mono.Time, a *Answer) refusa
 		}
 		return overConcurrency
 	}
+	if in.startPaceRefused(p) {
+		in.slots.suspect() // the pace may stand for a window, and would hide it
+	}
 	// A retest is not worth a second wait.
 	lenient := in.unpacedService(p, now) && (a.Wait == 0 || in.search.pace == 0)
 	if in.noise.absorb(lenient) {

@@ -86,6 +86,9 @@ func (s *slots) admitted(f *flight, now mono.Time) {
 	}
 }
 
+// suspect lets one more refusal at the same level show a limit.
+func (s *slots) suspect() { s.proofs = slotProofs - 1 }
+
 func (s *slots) retest() { s.regain = 0 }
 
 // refused takes in a refusal, and reports whether the number in flight explains

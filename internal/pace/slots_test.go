@@ -64,3 +64,23 @@ func TestCallsThatHangDoNotFillTheWindowForGood(t *testing.T) {
 	assert.True(t, c.pacer.Next(s.time(), &Demand{}, &c.options).Full)
 	assert.False(t, c.pacer.Next(s.time().Add(time.Minute), &Demand{}, &c.options).Full)
 }
+
+func TestNextClientStartsAtThePaceThatTheSlotsAllowed(t *testing.T) {
+	const runs, calls, slots, work = 10, 600, 10, 2 * time.Second
+	var first, next simScore
+	for seed := range uint64(runs) {
+		var pace float64
+		for _, total := range []*simScore{&first, &next} {
+			s := newSim(seed, work, simSlots(slots, simBare))
+			c := s.client()
+			c.pacer.StartAt(pace, s.time())
+			score := simJob(calls, 3*slots, c)
+			s.run()
+			pace = c.pacer.PaceToShare()
+			total.refused += score.refused
+			total.ended += score.ended
+		}
+	}
+	assert.Less(t, next.refused, first.refused/2)
+	assert.Less(t, next.ended, first.ended*103/100)
+}

@@ -31,6 +31,11 @@ func (in *inference) onStartPace(p *Pacer) bool {
 	return !in.startPace.since.IsZero() && in.startPace.refusals == p.history.Refused
 }
 
+// startPaceRefused reports whether the latest refusal is the first under a start pace.
+func (in *inference) startPaceRefused(p *Pacer) bool {
+	return !in.startPace.since.IsZero() && in.startPace.refusals+1 == p.history.Refused
+}
+
 // addPace has w wait until due for the learned pace.
 func (in *inference) addPace(w *Wait, p *Pacer, due mono.Time) {
 	if in.onStartPace(p) {
@@ -63,9 +68,15 @@ func (in *inference) reviewStartPace(p *Pacer, c *Call) {
 // during a retest, or a client that ends in one would leave them a pace that it
 // was about to drop.
 func (p *Pacer) PaceToShare() float64 {
-	pace := p.LearnedPace()
-	if pace == 0 || p.inferred.search.retesting() {
+	in, pace := p.inferred, p.LearnedPace()
+	switch {
+	case !in.limits() || in.search.retesting():
 		return 0
+	case pace > 0:
+		return max(pace, in.search.target) // to which it may still be climbing
+	case p.rtt > 0:
+		// A server that queues a burst limits the rate, but looks like one with slots.
+		return float64(in.slots.window) / p.rtt.Seconds()
 	}
-	return max(pace, p.inferred.search.target) // to which it may still be climbing
+	return 0
 }

@@ -5,7 +5,7 @@ go 1.26.0
 replace github.com/polite/polite => ../
 
 require (
-	github.com/polite/polite v0.0.0-20261229163443-837f8d5b148e
+	github.com/polite/polite v0.0.0-20261229181927-d653ec82bcdc
 	github.com/stretchr/testify v1.12.1
 	go.yaml.in/yaml/v3 v3.0.5
 )

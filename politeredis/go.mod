@@ -6,7 +6,7 @@ replace github.com/polite/polite => ../
 
 require (
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/polite/polite v0.0.0-20261229163443-837f8d5b148e
+	github.com/polite/polite v0.0.0-20261229181927-d653ec82bcdc
 	github.com/stretchr/testify v1.12.1
 )
 

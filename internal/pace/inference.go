@@ -88,6 +88,9 @@ func (in *inference) sent(p *Pacer, c *Call, slot mono.Time) {
 		in.noise.share = 0
 	}
 	in.noise.sent(&p.flight, in.unpacedService(p, now))
+	if in.noise.passed() {
+		in.noise, in.shortfall = tolerance{credit: spareRefusals}, shortfall{}
+	}
 	in.slots.sent(&p.flight, c)
 }
 

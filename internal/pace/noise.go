@@ -79,10 +79,10 @@ func (t *tolerance) sent(f *flight, unpacedService bool) {
 	if t.quiet > episodeRegain {
 		t.cutSeries = cutSeries{}
 	}
-	if t.quiet > 10*minRegain {
-		*t = tolerance{credit: spareRefusals} // whatever it was has stopped
-	}
 }
+
+// passed reports whether whatever caused the refusals has stopped.
+func (t *tolerance) passed() bool { return t.quiet > 10*minRegain }
 
 // absorb counts a refusal, and reports whether it is within the tolerance.
 func (t *tolerance) absorb(unpacedService bool) bool {

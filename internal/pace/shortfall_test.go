@@ -52,3 +52,17 @@ func TestLimitIsFoundAfterHeavyNoise(t *testing.T) {
 	assert.Less(t, score.share(score.refused), 0.05)
 	assert.Less(t, score.share(score.failed), 0.15)
 }
+
+func TestLimitThatHasLongPassedDoesNotDelayASuspension(t *testing.T) {
+	const limited, noisy, share = 20 * time.Minute, 30 * time.Minute, 0.7
+	for seed := range uint64(3) {
+		s := newSim(seed, 0, simAll(
+			simDuring(0, limited, simSilent(simBucket(30, time.Minute, 1))),
+			simDuring(noisy, time.Hour, simRandom(share, simBare))))
+		c := s.client()
+		c.service(simRoute(1), 10, 0, noisy)
+		score := c.service(simRoute(1), 10, noisy, 5*time.Minute)
+		s.run()
+		assert.Less(t, score.share(score.failed), share, "seed %d", seed)
+	}
+}

@@ -7,7 +7,7 @@ replace github.com/polite/polite => ../
 require (
 	github.com/fxamacker/cbor/v2 v2.10.0
 	github.com/gofrs/flock v0.13.2
-	github.com/polite/polite v0.0.0-20261229181927-d653ec82bcdc
+	github.com/polite/polite v0.0.0-20261229222117-e59a0b7ecadf
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -6,7 +6,7 @@ replace github.com/polite/polite => ../
 
 require (
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/polite/polite v0.0.0-20261229181927-d653ec82bcdc
+	github.com/polite/polite v0.0.0-20261229222117-e59a0b7ecadf
 	github.com/stretchr/testify v1.12.1
 )
 

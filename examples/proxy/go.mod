@@ -8,7 +8,7 @@ replace (
 )
 
 require (
-	github.com/polite/polite v0.0.0-20261229181927-d653ec82bcdc
+	github.com/polite/polite v0.0.0-20261229222117-e59a0b7ecadf
 	github.com/polite/polite/politeconfig v0.0.0
 	github.com/stretchr/testify v1.12.1
 )

@@ -8,87 +8,78 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/polite/polite/internal/once"
 	"github.com/polite/polite/internal/replay"
 )
 
-// send makes one attempt, and leaves its result in c.resp or c.err. It fails,
-// and makes none, only if the request's body cannot be had.
-func (c *call) send() error {
+// send makes one attempt, and leaves its result in c.resp or c.err. If it makes
+// none, it returns what stood in the way.
+func (c *call) send() (obstacle Reason, err error) {
+	if c.wasSent() && c.sentUnder != c.settings && !c.safeToRepeat() {
+		return ReasonUnsafe, nil // an Update has withdrawn SafeRetry
+	}
 	body, err := c.body.Next(c.ctx)
 	if err != nil {
-		return err
+		return ReasonBody, err
 	}
 	c.discard()
 	c.attempts++
-	c.outcome = outcome{}
+	c.outcome, c.sentUnder, c.keyFailed = outcome{}, c.settings, false
 
-	ctx, cancel := c.ctx, context.CancelCauseFunc(nil)
-	if c.sentOnce() || c.policy.AttemptTimeout > 0 {
-		ctx, cancel = context.WithCancelCause(ctx)
+	base, isDefault := c.transport.baseFor(c.settings, c.outer)
+	mark := &outerAttempt{transport: c.transport, req: c.req, toDefault: isDefault, outer: c.outer}
+	defer mark.ended.Store(true)
+	ctx, cancel := c.attemptContext(context.WithValue(c.ctx, outerAttemptKey{}, mark))
+
+	began := time.Now()
+	sent := c.deliverTo(ctx, cancel, base, body)
+	if c.series != nil {
+		c.series.sending += time.Since(began)
 	}
-	var outer *outerAttempt
-	if c.mayNest() {
-		outer, ctx = markAttempt(ctx, c.req, &c.transport.nesting)
-	}
-	var req *http.Request
-	if c.write {
-		req = c.sendWrite(ctx, cancel, body)
-	} else {
-		req = c.attemptRequest(ctx, body)
-		c.resp, c.err = roundTrip(c.settings.base, req, c.policy.AttemptTimeout, cancel)
-	}
-	if outer != nil {
-		outer.end()
-	}
+	c.redirected = c.resp != nil && repeatsRequest(c.resp)
 	if c.resp != nil {
-		c.receive(req)
+		c.receive(sent, cancel != nil)
 	}
 	if cancel != nil {
 		afterBody(c.resp, func() { cancel(nil) })
 	}
-	return nil
+	return "", nil
 }
 
-// sentOnce reports whether the base must be kept from resending the call.
-func (c *call) sentOnce() bool { return c.write && !c.key.honoured }
-
-// mayNest reports whether the attempt should be marked for a Transport beneath
-// this one. A mark costs allocations, which the first attempt of a plain read is
-// spared once the base is known to hold none.
-func (c *call) mayNest() bool {
-	if _, direct := c.settings.base.(*http.Transport); direct {
-		return false
+// attemptContext returns the context of an attempt. cancel is nil if nothing can
+// end it early, so that the response's body need not be watched.
+func (c *call) attemptContext(parent context.Context) (ctx context.Context, cancel context.CancelCauseFunc) {
+	timeout := c.settings.timeout
+	if timeout > 0 && c.policy.AttemptTimeout == 0 {
+		if c.series != nil {
+			timeout -= c.series.sending
+		}
+		timed, stop := context.WithTimeout(parent, timeout)
+		ctx, cancel := context.WithCancelCause(timed)
+		return ctx, func(cause error) { cancel(cause); stop() }
 	}
-	plain := c.attempts == 1 && c.body.Empty() && c.readOnly && c.request.Cost == nil
-	return !plain || c.transport.nesting.possible()
+	if c.sentOnce() || c.policy.AttemptTimeout > 0 {
+		return context.WithCancelCause(parent)
+	}
+	return parent, nil
 }
 
-// attemptRequest returns the request for the base, which is the caller's own if it can be.
-func (c *call) attemptRequest(ctx context.Context, body io.ReadCloser) *http.Request {
-	hasBody := body != nil && body != http.NoBody
-	if !hasBody && c.key.add == "" && ctx == c.ctx {
-		return c.req
+// deliverTo has base send the attempt, and finds out whether it can have
+// arrived. It returns the request that base got.
+func (c *call) deliverTo(ctx context.Context, cancel context.CancelCauseFunc, base http.RoundTripper, body io.ReadCloser) *http.Request {
+	if c.readOnly {
+		req := c.attemptRequest(ctx, body)
+		c.resp, c.err = roundTrip(base, req, c.policy.AttemptTimeout, cancel)
+		c.outcome.unsent = replay.Undialled(c.err) // which is sure enough for a read
+		return req
 	}
-	req := c.req.WithContext(ctx)
-	req.Header = c.key.addTo(req.Header)
-	req.Body, req.GetBody = body, c.body.GetBody(req.GetBody)
-	if c.sentOnce() {
-		req.Header = withoutResend(req.Header, hasBody)
-		req.GetBody = nil // so that net/http says why it would resend, and leaves it to us
-	}
-	return req
-}
-
-// sendWrite sends a write, and finds out whether it can have been executed. It
-// returns the request that the base got.
-func (c *call) sendWrite(ctx context.Context, cancel context.CancelCauseFunc, body io.ReadCloser) *http.Request {
 	var stop context.CancelCauseFunc
 	if c.sentOnce() {
 		stop = cancel
 	}
 	trace, ctx := replay.NewTrace(ctx, c.req, c.key.value, stop)
-	req := trace.Bodiless(c.settings.base, c.attemptRequest(ctx, body))
-	resp, err := roundTrip(c.settings.base, req, c.policy.AttemptTimeout, cancel)
+	req := trace.Prepare(base, c.attemptRequest(ctx, body))
+	resp, err := roundTrip(base, req, c.policy.AttemptTimeout, cancel)
 	delivery, err := trace.End(err)
 	c.resp, c.err = resp, err
 	c.outcome.unsent, c.outcome.declined = delivery.Unsent, delivery.Declined
@@ -96,8 +87,21 @@ func (c *call) sendWrite(ctx context.Context, cancel context.CancelCauseFunc, bo
 	return req
 }
 
-// receive readies the response to sent for the caller.
-func (c *call) receive(sent *http.Request) {
+// attemptRequest returns the request for the base.
+func (c *call) attemptRequest(ctx context.Context, body io.ReadCloser) *http.Request {
+	req := c.req.WithContext(ctx)
+	req.Header = c.key.addTo(req.Header)
+	req.Body, req.GetBody = body, c.body.GetBody(req.GetBody)
+	if c.sentOnce() {
+		req.Header = withoutResend(req.Header, body != nil && body != http.NoBody)
+		req.GetBody = nil // so that net/http says why it would resend, and leaves it to us
+	}
+	return req
+}
+
+// receive readies the response to sent for the caller. cancelled says that the
+// context of sent will end with the response's body.
+func (c *call) receive(sent *http.Request, cancelled bool) {
 	resp := c.resp
 	if resp.Request == nil {
 		resp.Request = sent
@@ -105,8 +109,8 @@ func (c *call) receive(sent *http.Request) {
 	if resp.StatusCode >= http.StatusBadRequest && StatsOf(resp).Attempts > 1 {
 		c.noRetry = true // a Transport beneath, which the mark did not reach, has retried
 	}
-	if sent == c.req {
-		return
+	if !cancelled && c.body.Empty() {
+		return // there is nothing to restore, and a mock may share one response among calls
 	}
 	ctx := c.ctx
 	if beneath := resp.Request.Context(); beneath != sent.Context() {
@@ -115,7 +119,7 @@ func (c *call) receive(sent *http.Request) {
 	resp.Request = resp.Request.WithContext(ctx)
 	resp.Request.Body, resp.Request.GetBody = c.req.Body, c.req.GetBody
 
-	if repeatsRequest(resp) && c.body.InUse() {
+	if c.redirected && c.body.InUse() {
 		// The client is about to call the caller's GetBody.
 		replay.Keep(resp, bodyLimit, bodyPatience)
 		if err := c.body.Recall(c.ctx); err != nil {
@@ -137,9 +141,38 @@ func (c withValues) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// safeToRepeat reports whether another attempt cannot execute the call twice.
+// isWrite reports whether the call must not be executed twice, given whether it
+// can succeed only once.
+func (c *call) isWrite(conditional bool) bool {
+	repeatable := c.readOnly || idempotent(c.req.Method) && !conditional
+	return !repeatable && !c.options.safe && !c.policy.declaresSafe(c.req)
+}
+
+// sentOnce reports whether the base must be kept from resending the call.
+func (c *call) sentOnce() bool { return c.isWrite(c.conditional) && !c.key.honoured }
+
+// limit returns what keeps the call from succeeding twice. Like isQuery it reads
+// the body, so it is asked only once the answer matters.
+func (c *call) limit() once.Limit {
+	if c.body.Empty() || c.policy.Bodies == BodiesIgnored || !once.ReadsBody(c.req) {
+		return once.Of(c.req, nil)
+	}
+	start, _ := c.body.Start(c.ctx, once.MaxBody)
+	return once.Of(c.req, start)
+}
+
+// harmless reports whether the call may be executed twice.
+func (c *call) harmless() bool {
+	return !c.isWrite(c.limit() != once.None) || isQuery(c.req, &c.body, c.policy)
+}
+
+// safeToRepeat reports whether another attempt can neither execute the call twice
+// nor fail because of the last.
 func (c *call) safeToRepeat() bool {
-	return !c.sentOnce() || !c.outcome.mayHaveRun() || isQuery(c.req, &c.body, c.policy)
+	if c.limit() == once.Nonce {
+		return c.outcome.unsent
+	}
+	return c.keyFailed || c.key.honoured || !c.outcome.mayHaveRun() || c.harmless()
 }
 
 // keyInUse reports whether the server is still working on an earlier attempt

@@ -13,7 +13,9 @@ type Config struct {
 	// Base sends each attempt. Put whatever must be fresh on every attempt,
 	// such as a token or a signature, in here rather than around the
 	// Transport. A write whose key is not relied on reaches it without GetBody,
-	// so that net/http cannot resend it. If nil, http.DefaultTransport is used.
+	// so that net/http cannot resend it. If nil, http.DefaultTransport is looked
+	// up for each call. Should that lead back to this Transport, the one that it
+	// was when the Transport was made is used.
 	Base http.RoundTripper
 
 	// Default is the policy for every host. Each host has a quota of its own.
@@ -24,10 +26,9 @@ type Config struct {
 	// specific key wins, and a zero field in its Policy inherits from Default.
 	Hosts map[string]Policy
 
-	// Logger records waits at Debug; refusals, retries, the start of a long wait
+	// Logger records waits at Debug; refusals, retries, long or constant waiting
 	// and what is learned at Info; and calls given up at Warn. It is never given
-	// a credential, URL or body.
-	// If nil, nothing is logged.
+	// a credential, URL or body. If nil, nothing is logged.
 	Logger *slog.Logger
 
 	// OnEvent, if not nil, is told of every [Event]. It runs on the goroutine of
@@ -52,8 +53,10 @@ type Config struct {
 	FleetSize int
 
 	// FailClosed makes calls fail with [ErrStoreDown] while the Store does,
-	// for a limit that must hold exactly. By default they go on at their share.
+	// for a limit that must hold exactly. FailOpen lets them go on at their share.
+	// If neither is set, package politefile's Store fails closed, and others open.
 	FailClosed bool
+	FailOpen   bool
 }
 
 // A Policy says how calls to a host are paced and retried.
@@ -73,6 +76,11 @@ type Policy struct {
 	// "POST /v1/items/{id}". A refusal on a route holds that route alone, so a
 	// route is worth listing even with no rates.
 	Routes map[string][]Rate
+
+	// Costs says what calls spend, as [WithCost] does, by patterns like those of
+	// Routes. The most specific pattern applies, and a call's context outranks
+	// it in each unit that it names.
+	Costs map[string][]Cost
 
 	// Partition, if not nil, names the credential or tenant that a call is
 	// counted against; see [PartitionByHeader]. Each value has its own quota.
@@ -102,6 +110,17 @@ type Policy struct {
 	// Zero means 5 minutes, which spans the usual windows but not an hourly one.
 	MaxPause time.Duration
 
+	// MaxWait is the longest that a call waits in the queue, whatever its
+	// deadline. Zero means no limit.
+	MaxWait time.Duration
+
+	// MinBackoff and MaxBackoff bound the waits that the Transport chooses itself,
+	// which double from the one to the other. They do not bound a wait that the
+	// server names. Zero means 250 ms and 30 s, or what is inherited, as far as
+	// the other of the two allows. Neither may be negative.
+	MinBackoff time.Duration
+	MaxBackoff time.Duration
+
 	// Learning says what the pace is learned from. Zero means [LearnAll].
 	Learning LearnMode
 
@@ -127,14 +146,15 @@ type Policy struct {
 	// MaxPause. Negative means never. Zero means 5.
 	OutageAfter int
 
-	// RetryBudget is how many retries after a fault a quota may make for each
-	// of its calls, so that an outage is not amplified. A bare 503 on a route
-	// that was being served is exempt, since it may be a refusal.
-	// Negative means no cap. Zero means a tenth.
+	// RetryBudget is how many retries after a fault a host, or each of its
+	// partitions, may make for each call, so that an outage is not amplified.
+	// A bare 503 on a route that was being served is exempt, since it may be a
+	// refusal. Negative means no cap. Zero means a tenth.
 	RetryBudget float64
 
 	// MaxAttempts caps the attempts of a call; 1 means never retry.
-	// Zero means 10, enough backoff to outlast a one-minute window.
+	// Zero means 10, enough backoff to outlast a one-minute window, not counting
+	// those that only test whether a block or an outage is over.
 	MaxAttempts int
 
 	// MaxFaults caps the attempts of a call that may end in a network error or
@@ -157,8 +177,9 @@ type Policy struct {
 
 	// Refused, if not nil, recognises refusals beyond those that are known. It
 	// sees each response and returns whether the server declined without doing
-	// the work, and how long it asked to wait, or 0 if unknown. It may read
-	// the body for up to 64 KiB and 500 ms; the caller still gets all of it.
+	// the work, and how long it asked to wait, or 0 if unknown. That wait
+	// outranks the response's headers. It may read the body for up to 64 KiB and
+	// 500 ms; the caller still gets all of it.
 	Refused func(*http.Response) (refused bool, wait time.Duration)
 
 	// CheckRetry, if not nil, decides in place of the Transport whether an
@@ -167,6 +188,10 @@ type Policy struct {
 	// still apply, and it may read the body as Refused may. A refusal that it
 	// declines holds no other call.
 	CheckRetry func(context.Context, *http.Response, error) (bool, error)
+
+	// SafeRetry lists calls that are harmless to repeat, as [WithSafeRetry] does,
+	// by patterns like those of Routes, such as "POST /search".
+	SafeRetry []string
 
 	// Keys says whether writes get an idempotency key, and whether the server
 	// is known to honour it. Zero means [KeysSent].
@@ -182,15 +207,16 @@ type KeyMode int
 
 const (
 	// KeysSent adds a key but does not rely on it: a write that may have been
-	// executed is not sent again, because most servers ignore keys.
+	// executed is not sent again, because most servers ignore keys. The key is
+	// replaced if the server replays a refusal or a redirect under it, and left
+	// out if the server rejects it.
 	KeysSent KeyMode = iota + 1
 
 	// KeysTrusted declares that the server deduplicates by key, so a write is
 	// sent again after a fault as well.
 	KeysTrusted
 
-	// KeysOff adds no key, for servers that reject one. A key that the caller
-	// sets still counts.
+	// KeysOff adds no key. A key that the caller sets still counts.
 	KeysOff
 )
 

@@ -6,11 +6,9 @@ import (
 	"math"
 	"net/http"
 	"strings"
-	"sync/atomic"
 
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/ratetext"
-	"github.com/polite/polite/internal/replay"
 )
 
 // maxCost keeps sums of costs far from overflow, on 32-bit targets too.
@@ -27,43 +25,35 @@ type options struct {
 	noRetry  bool
 	noWait   bool
 	safe     bool
-	outer    *outerAttempt // set by a Transport rather than by the caller
-	err      error         // a bad argument, reported by the call since With cannot
+	err      error // a bad argument, reported by the call since With cannot
 }
 
 type optionsKey struct{}
 
-var noOptions options
-
-// optionsOf returns options that are shared, and so must not be changed.
-func optionsOf(ctx context.Context) *options {
-	if o, ok := ctx.Value(optionsKey{}).(*options); ok {
-		return o
-	}
-	return &noOptions
+func optionsOf(ctx context.Context) options {
+	o, _ := ctx.Value(optionsKey{}).(options)
+	return o
 }
 
 // optionsFor returns the options of a call. Beneath another Transport, that one
 // does the retrying; and a request that a middleware makes on the side, say for a
 // token, must not take the key, cost or safety of the call whose context it has.
-func optionsFor(req *http.Request) *options {
+func optionsFor(req *http.Request, outer *outerAttempt) options {
 	o := optionsOf(req.Context())
-	if o.outer == nil || o.outer.ended.Load() {
-		return o
+	switch {
+	case outer == nil:
+	case outer.sends(req):
+		o.noRetry = true
+	default:
+		return options{priority: o.priority, noRetry: o.noRetry, noWait: o.noWait}
 	}
-	if !replay.Same(o.outer.req, req.Method, req.URL.EscapedPath()) {
-		return &options{priority: o.priority, noRetry: o.noRetry, noWait: o.noWait}
-	}
-	o.outer.nesting.found.Store(true)
-	inner := *o
-	inner.noRetry = true
-	return &inner
+	return o
 }
 
 func withOption(ctx context.Context, set func(*options)) context.Context {
-	o := *optionsOf(ctx)
+	o := optionsOf(ctx)
 	set(&o)
-	return context.WithValue(ctx, optionsKey{}, &o)
+	return context.WithValue(ctx, optionsKey{}, o)
 }
 
 // WithPriority returns a context whose calls go ahead of all waiting calls of
@@ -76,8 +66,9 @@ func WithPriority(ctx context.Context, priority int) context.Context {
 // WithCost returns a context whose calls spend n of unit, such as "tokens", on
 // each attempt that is not refused, against the rates and reported quotas in
 // that unit. By default a call costs one request and nothing else; the empty
-// unit sets the number of requests. A call whose n is negative or above 2^31-1
-// fails. Correct an estimate afterwards with [SettleCost].
+// unit sets the number of requests. It outranks [Policy.Costs] in its unit. A call
+// whose n is negative or above 2^31-1 fails. Correct an estimate afterwards with
+// [SettleCost].
 //
 // Reported quotas have the units that their headers name: "tokens",
 // "input-tokens" and "output-tokens" for OpenAI and Anthropic.
@@ -122,29 +113,4 @@ func WithoutRetry(ctx context.Context) context.Context {
 // [*WaitError]. Since a retry would wait, they are attempted once.
 func WithoutWait(ctx context.Context) context.Context {
 	return withOption(ctx, func(o *options) { o.noWait, o.noRetry = true, true })
-}
-
-// A nesting is what a Transport knows of another beneath it, behind a middleware.
-type nesting struct {
-	tried atomic.Bool // an attempt has been marked, and has ended
-	found atomic.Bool
-}
-
-func (n *nesting) possible() bool { return !n.tried.Load() || n.found.Load() }
-
-// An outerAttempt tells a Transport that it is the base of another.
-type outerAttempt struct {
-	req     *http.Request
-	nesting *nesting
-	ended   atomic.Bool // the context may outlive it
-}
-
-func markAttempt(ctx context.Context, req *http.Request, n *nesting) (*outerAttempt, context.Context) {
-	outer := &outerAttempt{req: req, nesting: n}
-	return outer, withOption(ctx, func(o *options) { o.outer = outer })
-}
-
-func (a *outerAttempt) end() {
-	a.ended.Store(true)
-	a.nesting.tried.Store(true)
 }

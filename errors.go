@@ -19,8 +19,8 @@ var ErrCostTooHigh = errors.New("polite: cost exceeds the whole quota")
 var ErrStoreDown = errors.New("polite: store is down")
 
 // A WaitError means that a call was not sent because its wait would not fit:
-// it would outlast the deadline or [Policy.MaxPause], or the caller asked for
-// no wait. If the deadline was the reason, it matches
+// it would outlast the deadline, [Policy.MaxWait] or [Policy.MaxPause], or the
+// caller asked for no wait. If the deadline was the reason, it matches
 // [context.DeadlineExceeded].
 //
 // When http.Client.Timeout expires, net/http replaces any error with its own.
@@ -36,16 +36,18 @@ type WaitError struct {
 func (e *WaitError) Error() string {
 	cause := "it would have to wait"
 	switch e.reason {
-	case reasonDeadline:
+	case ReasonDeadline:
 		cause = "the wait would outlast its deadline"
-	case reasonMaxPause:
+	case ReasonMaxWait:
+		cause = "the wait would outlast MaxWait"
+	case ReasonMaxPause:
 		cause = "the server holds calls for longer than MaxPause"
 	}
 	return "polite: call not sent: " + cause + "; retry at " + e.RetryAt.UTC().Format(time.RFC3339)
 }
 
 // Timeout reports whether the deadline was the reason.
-func (e *WaitError) Timeout() bool { return e.reason == reasonDeadline }
+func (e *WaitError) Timeout() bool { return e.reason == ReasonDeadline }
 
 // Is makes e match [context.DeadlineExceeded] if the deadline was the reason.
 func (e *WaitError) Is(target error) bool { return e.Timeout() && target == context.DeadlineExceeded }
@@ -57,16 +59,20 @@ func (attemptTimeout) Error() string        { return "polite: no response within
 func (attemptTimeout) Timeout() bool        { return true }
 func (attemptTimeout) Is(target error) bool { return target == context.DeadlineExceeded }
 
-// redirectError ends a redirect that was not sent, from a write that was. It
-// hides the errors that promise "not sent", lest the caller repeat the write.
-type redirectError struct{ cause error }
-
-func (e *redirectError) Error() string {
-	return "polite: the write was answered, but its redirect could not be followed (" + string(reasonFor(e.cause)) + ")"
+// sentError ends a call that was not sent, but follows one that was: a redirect
+// from a write, or a later try. It hides the errors that promise "not sent", lest
+// the caller repeat a write.
+type sentError struct {
+	what  string
+	cause error
 }
 
-func (e *redirectError) Timeout() bool { return errors.Is(e.cause, context.DeadlineExceeded) }
+func (e *sentError) Error() string {
+	return "polite: " + e.what + " (" + string(reasonFor(e.cause)) + ")"
+}
 
-func (e *redirectError) Is(target error) bool {
+func (e *sentError) Timeout() bool { return errors.Is(e.cause, context.DeadlineExceeded) }
+
+func (e *sentError) Is(target error) bool {
 	return (target == context.DeadlineExceeded || target == context.Canceled) && errors.Is(e.cause, target)
 }

@@ -1,12 +1,8 @@
 package polite
 
 import (
-	"context"
-	"errors"
-	"log/slog"
 	"time"
 
-	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/sched"
 )
@@ -31,8 +27,13 @@ type Event struct {
 	Duration time.Duration
 	Reason   Reason
 
-	// Pace is the calls a second of an [EventLearn], if it is a pace that was learned.
+	// Pace, in calls a second, and Cap, on calls in flight, are the ceilings that an
+	// [EventLearn] has found or an [EventSlow] blames. Each is 0 if there is none.
 	Pace float64
+	Cap  int
+
+	// Waiting is how many calls wait on the quota of an [EventSlow].
+	Waiting int
 }
 
 // An EventKind says what an [Event] reports. Later releases may add kinds.
@@ -66,8 +67,13 @@ const (
 	// the same host delivers them, without its Method, Attempt or Status.
 	EventHold EventKind = "hold"
 
-	// EventLearn says that a limit has been inferred. Reason is "learned" for a
-	// pace, and "scope" for a set of calls that has a limit of its own.
+	// EventSlow says that a host's calls have lately spent most of their time
+	// waiting: after 5 seconds of that, and then ever less often, down to once a
+	// minute. Reason is what they wait for, and Duration their mean wait.
+	EventSlow EventKind = "slow"
+
+	// EventLearn says that a limit has been inferred, or has changed much. Reason is
+	// [ReasonLearned] or [ReasonScope].
 	EventLearn EventKind = "learn"
 
 	// EventForget says likewise that such a limit has been dropped.
@@ -79,95 +85,6 @@ const (
 	// EventStoreUp says likewise that the store is back.
 	EventStoreUp EventKind = "store-up"
 )
-
-// A Reason is a short, stable word for why something happened, fit for a metric
-// label. Later releases may add to these.
-//
-// Why a call waits, or a quota has its pace:
-//
-//	rate       a configured rate
-//	in-flight  Policy.MaxInFlight
-//	quota      a quota that the server reports
-//	learned    a limit inferred from refusals
-//	pause      a refusal holds the queue
-//	outage     the host fails every call, and is being probed
-//	scout      another call is finding out how things stand
-//	backoff    the call's own delay before a retry
-//	store      a round trip to Config.Store
-//
-// What is learned or forgotten:
-//
-//	learned  a pace
-//	scope    a set of calls that has a limit of its own
-//
-// Why a call is retried:
-//
-//	refusal     the server said "not now"
-//	fault       a network error, a transient 5xx, or Policy.CheckRetry
-//	key-in-use  the server is still executing an earlier attempt
-//
-// Why a call is given up:
-//
-//	deadline, canceled  its context
-//	max-pause           Policy.MaxPause
-//	queue-full          Policy.MaxQueue
-//	no-wait             WithoutWait
-//	store               ErrStoreDown
-//	cost                ErrCostTooHigh
-//	attempts            Policy.MaxAttempts, Policy.MaxFaults or WithoutRetry
-//	budget              too many calls on the quota have had faults
-//	unsafe              the write may have been executed
-//	body                the request body cannot be sent again
-type Reason string
-
-const (
-	reasonBackoff Reason = "backoff"
-	reasonStore   Reason = "store"
-
-	reasonRefusal  Reason = "refusal"
-	reasonFault    Reason = "fault"
-	reasonKeyInUse Reason = "key-in-use"
-
-	reasonDeadline  Reason = "deadline"
-	reasonCanceled  Reason = "canceled"
-	reasonMaxPause  Reason = "max-pause"
-	reasonQueueFull Reason = "queue-full"
-	reasonNoWait    Reason = "no-wait"
-	reasonCost      Reason = "cost"
-	reasonAttempts  Reason = "attempts"
-	reasonBudget    Reason = "budget"
-	reasonUnsafe    Reason = "unsafe"
-	reasonBody      Reason = "body"
-)
-
-// reasonFor returns the reason behind an error that ended a wait.
-func reasonFor(err error) Reason {
-	if wait, ok := errors.AsType[*WaitError](err); ok {
-		return wait.reason
-	}
-	switch {
-	case errors.Is(err, ErrQueueFull):
-		return reasonQueueFull
-	case errors.Is(err, ErrCostTooHigh):
-		return reasonCost
-	case errors.Is(err, ErrStoreDown):
-		return reasonStore
-	case errors.Is(err, context.DeadlineExceeded):
-		return reasonDeadline
-	}
-	return reasonCanceled
-}
-
-// reason returns why an attempt with this outcome is retried.
-func (o *outcome) reason() Reason {
-	switch {
-	case o.holds(), o.Class == classify.Doubtful:
-		return reasonRefusal
-	case o.Class == classify.Busy:
-		return reasonKeyInUse
-	}
-	return reasonFault
-}
 
 func (c *call) noteWait(d time.Duration, reason Reason) {
 	if d > 0 {
@@ -198,8 +115,14 @@ func (c *call) emit(kind EventKind, d time.Duration, reason Reason) {
 
 // emitNotices emits the events of the call's host that no call has yet.
 func (c *call) emitNotices() {
+	if !c.settings.listens() {
+		return
+	}
 	for _, n := range c.transport.queue.TakeNotices(c.request.Host) {
-		e := Event{Kind: EventKind(n.Kind), Quota: QuotaID(n.Quota), Reason: Reason(n.Reason), Pace: n.Pace}
+		e := Event{
+			Kind: EventKind(n.Kind), Quota: QuotaID(n.Quota), Reason: Reason(n.Reason), Duration: n.Duration,
+			Pace: n.Pace, Cap: n.Cap, Waiting: n.Waiting,
+		}
 		if n.Kind == sched.NoticeStoreDown {
 			e.Err = storeError(n.Err)
 		}
@@ -218,50 +141,4 @@ func (c *call) deliver(e Event) {
 	if s.onEvent != nil {
 		s.onEvent(c.ctx, e)
 	}
-}
-
-func (e *Event) log(ctx context.Context, logger *slog.Logger) {
-	level := slog.LevelWarn
-	switch e.Kind {
-	case EventAttempt:
-		return
-	case EventWait:
-		level = slog.LevelDebug
-	case EventRefusal, EventRetry, EventHold, EventLearn, EventForget, EventStoreUp:
-		level = slog.LevelInfo
-	}
-	if !logger.Enabled(ctx, level) {
-		return
-	}
-	var attrs []slog.Attr
-	for _, a := range [...]slog.Attr{
-		slog.String("host", e.Quota.Host),
-		slog.String("group", e.Quota.Group),
-		slog.String("partition", e.Quota.Partition),
-		slog.String("route", e.Quota.Route),
-		slog.String("bucket", e.Quota.Bucket),
-		slog.String("scope", e.Quota.Scope),
-		slog.String("method", e.Method),
-		slog.String("reason", string(e.Reason)),
-	} {
-		if a.Value.String() != "" {
-			attrs = append(attrs, a)
-		}
-	}
-	if e.Attempt != 0 {
-		attrs = append(attrs, slog.Int("attempt", e.Attempt))
-	}
-	if e.Status != 0 {
-		attrs = append(attrs, slog.Int("status", e.Status))
-	}
-	if e.Duration != 0 {
-		attrs = append(attrs, slog.Duration("duration", e.Duration))
-	}
-	if e.Kind == EventHold && e.Duration != 0 {
-		attrs = append(attrs, slog.Time("until", time.Now().Add(e.Duration)))
-	}
-	if e.Pace != 0 {
-		attrs = append(attrs, slog.Float64("pace", e.Pace))
-	}
-	logger.LogAttrs(ctx, level, "polite: "+string(e.Kind), attrs...)
 }

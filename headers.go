@@ -3,17 +3,17 @@ package polite
 import (
 	"io"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/graphql"
 	"github.com/polite/polite/internal/mono"
-	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/replay"
-	"github.com/polite/polite/internal/sched"
 	"github.com/polite/polite/internal/verdict"
 )
 
@@ -23,15 +23,13 @@ const (
 	// arrive with their headers; for any other, a new connection is cheaper.
 	bodyLimit    = verdict.MaxBody
 	bodyPatience = 500 * time.Millisecond
-
-	// usualReadings is how many reported quotas fit without an allocation.
-	usualReadings = 4
 )
 
 // outcome is the meaning of an attempt's result.
 type outcome struct {
 	classify.Meaning
 	at       mono.Time
+	readings []dialect.Reading // the quotas that it reports
 	bucket   string
 	scope    dialect.Scope
 	unsent   bool // provably never left the process
@@ -43,50 +41,66 @@ func (o *outcome) mayHaveRun() bool { return (o.Begun || !o.Class.NotDone()) && 
 
 func (o *outcome) holds() bool { return o.Class.Holds() }
 
-// readOutcome classifies the attempt, and appends the quotas it reports to buf.
-func (c *call) readOutcome(buf []dialect.Reading) []dialect.Reading {
+// readOutcome classifies the attempt.
+func (c *call) readOutcome() {
 	o := &c.outcome
 	o.at = mono.Now()
 	if c.resp == nil {
 		o.Class = classOfError(c.ctx, c.err)
 		c.decide(dialect.Unsaid)
-		return nil
+		return
 	}
-	s := dialect.Read(c.resp.Header, c.permit.Sent(), o.at, c.permit.Clock(), buf)
-	// A copy, since keeping any pointer in s would move buf to the heap.
-	o.bucket, o.scope = strings.Clone(s.Bucket), s.Scope
+	s := dialect.Read(c.resp.Header, c.permit.Sent(), o.at, c.permit.Clock())
+	o.readings, o.bucket, o.scope = s.Readings, s.Bucket, s.Scope
 	if c.resp.StatusCode == http.StatusSwitchingProtocols {
-		return s.Readings
+		return
 	}
-	var body verdict.Verdict
-	if c.policy.Bodies != BodiesIgnored && verdict.Expected(c.req, c.resp, c.isGraphQL) {
-		body = c.readBody()
-	}
+	body := c.readVerdict()
 	confirmed := c.policy.Refused != nil && c.askRefused(&s)
-	if confirmed || !classify.Success(c.resp, &body) {
-		o.Meaning = c.classify(&s, body, confirmed)
-	}
+	o.Meaning = c.classify(&s, body, confirmed)
 	c.decide(s.Advice)
 	if c.unexplained && c.resp.StatusCode < http.StatusBadRequest {
 		c.permit.Habits().NoteCure(o.at)
 	}
 	c.unexplained = o.Unexplained
 
-	if o.Denied || o.Class == classify.Incurable || o.Class == classify.Doubtful {
+	switch {
+	case o.Denied, o.Class == classify.Incurable, o.Class == classify.Doubtful:
 		// A quota reported as spent would hold the queue all the same.
-		return slices.DeleteFunc(s.Readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
+		o.readings = slices.DeleteFunc(o.readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
+	case body.Bucket.Size > 0:
+		o.readings = append(o.readings, body.Bucket.Reading(o.at))
 	}
-	if body.Bucket.Size > 0 {
-		return append(s.Readings, body.Bucket.Reading(o.at))
-	}
-	return s.Readings
 }
 
-// readBody returns what the response's body says.
-func (c *call) readBody() (v verdict.Verdict) {
-	resp, graphQL := c.resp, c.isGraphQL()
-	replay.Peek(resp, bodyLimit, bodyPatience, func(start io.Reader) { v = verdict.Read(resp, start, graphQL) })
+// readVerdict returns what the response says became of the request.
+func (c *call) readVerdict() (v verdict.Verdict) {
+	switch {
+	case c.policy.Bodies == BodiesIgnored:
+		return verdict.OfHeader(c.resp)
+	case !verdict.Expected(c.req, c.resp, c.isGraphQL):
+		return verdict.Unread(c.resp)
+	}
+	graphQL, deadline := c.isGraphQL(), time.Now().Add(bodyPatience)
+	// One byte more shows that a body is too long.
+	replay.Peek(c.resp, verdict.MaxBody+1, bodyPatience, func(start io.Reader) {
+		v = verdict.Read(c.resp, timely{start, deadline}, graphQL)
+	})
 	return v
+}
+
+// A timely reader tells a body that has stalled from one that has ended.
+type timely struct {
+	io.Reader
+	deadline time.Time
+}
+
+func (t timely) Read(p []byte) (int, error) {
+	n, err := t.Reader.Read(p)
+	if err != nil && !time.Now().Before(t.deadline) {
+		err = os.ErrDeadlineExceeded
+	}
+	return n, err
 }
 
 func (c *call) isGraphQL() bool {
@@ -97,15 +111,17 @@ func (c *call) isGraphQL() bool {
 	if !smallPost || !strings.HasPrefix(headerValue(c.req.Header, "Content-Type"), "application/json") {
 		return false
 	}
-	start, _ := c.body.Start(c.ctx, graphql.StartLength)
-	return graphql.Begins(start)
+	if start, _ := c.body.Start(c.ctx, graphql.StartLength); !graphql.MayBegin(start) {
+		return false
+	}
+	document, whole := c.body.Start(c.ctx, graphql.MaxBody)
+	return whole && graphql.Parses(document)
 }
 
 func (c *call) classify(s *dialect.Signals, body verdict.Verdict, confirmed bool) classify.Meaning {
 	m := classify.Response(c.resp, s, body, classify.Circumstances{
 		Now:       c.outcome.at,
 		Habits:    c.permit.Habits(),
-		MaxPause:  c.policy.MaxPause,
 		Cost:      c.request.Cost,
 		Refusals:  c.refusals,
 		Confirmed: confirmed,
@@ -123,8 +139,8 @@ func (c *call) classify(s *dialect.Signals, body verdict.Verdict, confirmed bool
 func (c *call) askRefused(s *dialect.Signals) (refused bool) {
 	var wait time.Duration
 	showStart(c.resp, func(view *http.Response) { refused, wait = c.policy.Refused(view) })
-	if refused {
-		s.Wait = max(s.Wait, wait)
+	if refused && wait > 0 {
+		s.Wait = wait
 	}
 	return refused
 }
@@ -139,30 +155,29 @@ func showStart(resp *http.Response, look func(*http.Response)) {
 	})
 }
 
-// describe fills in res with the outcome as the queue needs to hear of it.
-func (c *call) describe(res *sched.Result) {
+// answer returns the outcome as the queue needs to hear of it.
+func (c *call) answer() gate.Answer {
 	o := &c.outcome
-	res.At, res.Wait, res.WaitGrain = o.at, o.Wait, o.WaitGrain
-	res.Shed, res.Bucket, res.Scope = o.Shed, o.bucket, o.scope
+	a := gate.Answer{At: o.at, Shed: o.Shed, Readings: o.readings, Wait: o.Wait, WaitGrain: o.WaitGrain, Bucket: o.bucket, Scope: o.scope}
 	switch {
 	case c.resp == nil:
-		res.Outcome = sched.NoResponse
 	case o.Class == classify.Answered:
-		res.Outcome, res.Final = sched.Answered, !o.again
+		a.Outcome = gate.Served
 	case o.Class == classify.Refused:
-		res.Outcome = sched.Refused
+		a.Outcome = gate.Refused
 	case o.Class == classify.Unavailable:
-		res.Outcome = sched.Unavailable
+		a.Outcome = gate.Unavailable
 	case o.Class.NotDone():
-		res.Outcome = sched.Incurable
+		a.Outcome = gate.Incurable
 	default:
-		res.Outcome = sched.Failed
+		a.Outcome = gate.Failed
 	}
 	switch {
 	case o.Class != classify.Fault || o.declined || c.ctx.Err() != nil:
 	case c.resp != nil && c.resp.StatusCode == http.StatusServiceUnavailable:
-		res.Fault = pace.Unavailable
+		a.Fault = gate.Bare503
 	default:
-		res.Fault = pace.Broken
+		a.Fault = gate.Broken
 	}
+	return a
 }

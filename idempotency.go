@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/polite/polite/internal/graphql"
+	"github.com/polite/polite/internal/idem"
 	"github.com/polite/polite/internal/match"
 	"github.com/polite/polite/internal/replay"
 )
@@ -40,34 +41,47 @@ func isQuery(req *http.Request, body *replay.Body, p *policy) bool {
 	return whole && graphql.OnlyReads(req, document)
 }
 
-// key is the idempotency key of a call, the same on every attempt.
+// key is the idempotency key of a call. Unless it is optional, it is the same on
+// every attempt.
 type key struct {
 	value    string
 	add      string // the header to add it under; empty if the request has it
 	honoured bool   // the server is said to deduplicate by it
+	made     bool   // by this Transport
+	optional bool   // made and not honoured, so that reviewKey may replace or drop it
+
+	lastAnswer idem.Print // to this value
+	stored     bool       // the server seems to keep its first answer to each value
 }
 
-// keyFor decides the key of a call that does more than read.
-// chosen is the one from WithIdempotencyKey.
-func keyFor(req *http.Request, body *replay.Body, p *policy, chosen string) key {
+// chooseKey decides the key of a call that does more than read.
+func (c *call) chooseKey() key {
+	req, p := c.req, c.policy
 	trusted := p.Keys == KeysTrusted
 	if value := carriedKey(req.Header, p.KeyHeader); value != "" {
 		return key{value: value, honoured: trusted || !isUntrusted(value)}
 	}
-	if chosen != "" {
-		return key{value: chosen, add: p.KeyHeader, honoured: true}
+	if c.options.key != "" {
+		return key{value: c.options.key, add: p.KeyHeader, honoured: true}
 	}
 	if p.Keys == KeysOff || req.Method != http.MethodPost && req.Method != http.MethodPatch {
 		return key{}
 	}
-	if !trusted && body.Empty() && replay.InvitesResend(p.KeyHeader) {
+	if !trusted && c.body.Empty() && replay.InvitesResend(p.KeyHeader) {
 		return key{} // a proxy written in Go would resend it, and has no body to stop it
 	}
-	value := redirectedKey(req, p.KeyHeader)
-	if value == "" {
-		value = newKey(trusted)
+	k := key{add: p.KeyHeader, honoured: trusted, made: true, optional: !trusted}
+	switch passedOn := redirectedKey(req, p.KeyHeader); {
+	case k.optional && c.transport.keyless.Has(idem.RouteOf(req)):
+	case passedOn != "":
+		k.value, k.lastAnswer = passedOn, idem.OfRedirect(req.Response)
+	default:
+		k.value = newKey(trusted)
 	}
-	return key{value: value, add: p.KeyHeader, honoured: trusted}
+	if c.series != nil {
+		return c.series.keyFor(c, k)
+	}
+	return k
 }
 
 // carriedKey returns the key that a request came with. Once the user has named
@@ -111,7 +125,7 @@ func followsWrite(req *http.Request) bool {
 	return false
 }
 
-// newKey returns a version 4 UUID, the one form that every API accepts.
+// newKey returns a version 4 UUID, the form that most APIs accept.
 //
 // A key that is not trusted ends in a checksum of its 90 random bits, so that a
 // Transport further on, even in another process, does not take it for a caller's
@@ -140,7 +154,7 @@ func isUntrusted(value string) bool {
 
 // addTo returns h with the key in it, and leaves h as it is.
 func (k key) addTo(h http.Header) http.Header {
-	if k.add == "" {
+	if k.add == "" || k.value == "" {
 		return h
 	}
 	keyed := make(http.Header, len(h)+1)
@@ -171,6 +185,5 @@ func withoutResend(h http.Header, hasBody bool) http.Header {
 
 // keyConflict reports whether resp may say that the request's key is in use.
 func keyConflict(resp *http.Response) bool {
-	replayed := strings.EqualFold(headerValue(resp.Header, "Idempotent-Replayed"), "true")
-	return resp.StatusCode == http.StatusConflict && !replayed
+	return resp.StatusCode == http.StatusConflict && !idem.Replayed(resp.Header)
 }

@@ -11,8 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/polite/polite/internal/dialect"
-	"github.com/polite/polite/internal/ratetext"
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/sched"
 	"github.com/polite/polite/internal/scope"
 )
@@ -30,6 +29,7 @@ func (c *call) resolve() error {
 	if p.groupKey != "" {
 		r.Host = p.groupKey
 	}
+	r.Cost = p.costs.of(c.req, c.options.cost)
 	r.Route, r.Partition = "", ""
 	if p.routes != nil {
 		r.Route = p.routes.Find(c.req)
@@ -37,9 +37,7 @@ func (c *call) resolve() error {
 	if p.Partition != nil {
 		r.Partition = sched.Digest(p.Partition(c.body.View(c.req)))
 	}
-	if p.limits.InferScope {
-		r.Kind.Read(c.req, c.model())
-	}
+	r.Kind, r.MaxWait = scope.KindOf(c.req, c.model()), p.MaxWait
 	return nil
 }
 
@@ -47,7 +45,8 @@ func (c *call) resolve() error {
 func (c *call) model() string {
 	// Clients often put it after the prompt, but most bodies are short.
 	const short, longest = 4 << 10, 256 << 10
-	if c.req.Body == nil || c.req.Method != http.MethodPost || c.policy.Bodies == BodiesIgnored || !mayBeJSON(c.req) {
+	wanted := c.policy.Scope == ScopeInferred && c.policy.Bodies == BodiesRead
+	if !wanted || c.req.Body == nil || c.req.Method != http.MethodPost || !mayBeJSON(c.req) {
 		return ""
 	}
 	start, whole := c.body.Start(c.ctx, short)
@@ -56,7 +55,7 @@ func (c *call) model() string {
 		start, _ = c.body.Start(c.ctx, longest)
 		name, _ = scope.ModelIn(start)
 	}
-	return string(name)
+	return name
 }
 
 func mayBeJSON(req *http.Request) bool {
@@ -73,54 +72,25 @@ func (c *call) awaitPermit() error {
 	}
 	if err := c.ctx.Err(); err != nil {
 		if errors.Is(err, context.DeadlineExceeded) {
-			return &WaitError{RetryAt: time.Now(), reason: reasonDeadline}
+			return &WaitError{RetryAt: time.Now(), reason: ReasonDeadline}
 		}
 		return context.Cause(c.ctx)
 	}
-	for {
-		ticket, err := c.transport.queue.Enter(&c.request, &c.permit)
-		if ticket != nil {
-			err = c.wait(ticket)
-		}
-		if errors.Is(err, sched.ErrStale) {
-			if err := c.resolve(); err != nil {
-				return err
-			}
-			continue
-		}
-		if c.settings.listens() {
-			c.emitNotices()
-		}
-		if err != nil {
-			return publicError(err)
-		}
-		return nil
+	permit, wait, err := c.transport.queue.Acquire(&c.request, queueCaller{c})
+	if err == nil {
+		c.permit = permit
 	}
+	c.noteWait(wait.Took, Reason(wait.Reason))
+	c.emitNotices()
+	return publicError(err)
 }
 
-// wait blocks until the queue has decided the call's fate. It returns ErrStale
-// if an Update has moved the call to another host's queue.
-func (c *call) wait(ticket *sched.Ticket) error {
-	defer func() {
-		waited, reason := ticket.Leave(&c.request)
-		c.noteWait(waited, Reason(reason))
-	}()
-	for {
-		switch err := ticket.Wait(&c.permit); {
-		case errors.Is(err, sched.ErrNotices):
-			c.emitNotices()
-		case errors.Is(err, sched.ErrStale):
-			if err := c.resolve(); err != nil {
-				return err
-			}
-			if !ticket.Move(&c.request) {
-				return err
-			}
-		default:
-			return err
-		}
-	}
-}
+// A queueCaller is a call as the scheduler sees it while it waits.
+type queueCaller struct{ *call }
+
+func (c queueCaller) Resolve() error { return c.resolve() }
+
+func (c queueCaller) TakeNotices() { c.emitNotices() }
 
 // publicError turns the scheduler's denial into one of this package's errors.
 func publicError(err error) error {
@@ -129,11 +99,11 @@ func publicError(err error) error {
 		return err
 	}
 	switch denial.Reason {
-	case sched.QueueFull:
+	case gate.QueueFull:
 		return ErrQueueFull
-	case sched.Cost:
+	case gate.TooCostly:
 		return ErrCostTooHigh
-	case sched.Store:
+	case gate.Store:
 		return storeError(denial.Err)
 	}
 	return &WaitError{RetryAt: denial.RetryAt.Wall(), reason: Reason(denial.Reason)}
@@ -143,87 +113,26 @@ func storeError(cause error) error {
 	return fmt.Errorf("%w: %v", ErrStoreDown, cause) //nolint:errorlint // a store's timeout is not the call's
 }
 
+// advice is what the queue has to say of another attempt.
+type advice struct {
+	gate.Advice
+	sched.Outlook
+}
+
 // tellQueue passes the attempt's outcome to its quotas, which ends its permit.
-func (c *call) tellQueue(readings []dialect.Reading) {
+func (c *call) tellQueue() {
 	o := &c.outcome
-	var res sched.Result
-	c.describe(&res)
-	res.BodyOpen = c.policy.MaxInFlight != noCap && hasBody(c.resp)
-	c.advice = c.permit.Done(&c.request, &res, readings)
-	if res.BodyOpen {
-		permit := c.permit
-		afterBody(c.resp, permit.Release)
+	bodyOpen := c.policy.MaxInFlight != noCap && hasBody(c.resp)
+	c.advice = advice{Advice: c.permit.Done(c.answer(), bodyOpen)}
+	if bodyOpen {
+		afterBody(c.resp, c.permit.Release)
 	}
-	if !c.settings.listens() {
-		return
+	if o.again || o.holds() || c.keyFailed || c.series != nil {
+		c.advice.Outlook = c.permit.Outlook(&c.request)
 	}
 	c.emit(EventAttempt, o.at.Sub(c.permit.Sent()), "")
 	if o.holds() {
 		c.emit(EventRefusal, c.advice.ResumeAt.Sub(o.at), "")
 	}
 	c.emitNotices()
-}
-
-// Stats says what it took to get a response.
-type Stats struct {
-	Attempts int           // sent, including the one that was answered
-	Waited   time.Duration // in the queue and in backoff, over all attempts
-}
-
-// StatsOf returns the Stats of a response from a [Transport]. After a redirect
-// they are those of the last hop. For a nil response they are zero.
-func StatsOf(resp *http.Response) Stats {
-	if resp == nil {
-		return Stats{}
-	}
-	if r := receiptOf(resp); r != nil {
-		return r.stats
-	}
-	return Stats{Attempts: 1}
-}
-
-// SettleCost corrects the cost of the call that got resp to n of unit, once the
-// true figure is known. The configured rates in that unit get back what
-// [WithCost] overstated, or are charged what it left out. Quotas that the server
-// reports need no correction. Settling again replaces the earlier figure.
-//
-// A window gets back only what it still counts. A bucket gets it all, up to its
-// burst, and so can run ahead of its rate by that much for a moment.
-//
-// It does nothing for a call that had neither a cost nor a rate with a Unit, and
-// gives nothing back once the settings have been updated.
-func SettleCost(resp *http.Response, unit string, n int) {
-	if r := receiptOf(resp); r != nil && r.charge != nil {
-		r.charge.Settle(ratetext.Unit(unit), int64(max(0, min(n, maxCost))))
-	}
-}
-
-// A receipt rides on the context of a response's request. A call that went at
-// once and has no cost to settle gets none, which spares the usual path.
-type receipt struct {
-	stats  Stats
-	charge *sched.Charge // nil if there is nothing to settle
-}
-
-// receiptKey holds the response, since a caller may reuse its request's context.
-type receiptKey struct{ resp *http.Response }
-
-func (c *call) weighted() bool { return c.request.Cost != nil || c.policy.weighted }
-
-func (c *call) needsReceipt() bool { return c.weighted() || c.attempts > 1 || c.waited > 0 }
-
-func (c *call) attachReceipt(resp *http.Response) {
-	r := &receipt{stats: Stats{c.attempts, c.waited}}
-	if c.weighted() {
-		r.charge = c.permit.Charge()
-	}
-	resp.Request = resp.Request.WithContext(context.WithValue(resp.Request.Context(), receiptKey{resp}, r))
-}
-
-func receiptOf(resp *http.Response) *receipt {
-	if resp == nil || resp.Request == nil {
-		return nil
-	}
-	r, _ := resp.Request.Context().Value(receiptKey{resp}).(*receipt)
-	return r
 }

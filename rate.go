@@ -14,7 +14,8 @@ import (
 // It reads and writes itself as text, such as "100/min", so it can come from
 // [flag.TextVar], the environment or a configuration file. See [ParseRate].
 type Rate struct {
-	// N and Per are the amount and the period. Both must be positive.
+	// N and Per are the amount and the period. Both must be positive, unless
+	// Months takes the place of Per.
 	N   int
 	Per time.Duration
 
@@ -30,6 +31,15 @@ type Rate struct {
 	// Window counts N in a window, which lets calls go at full speed until it
 	// is spent. Zero means a bucket: leaky, or a token bucket with Burst.
 	Window Window
+
+	// Months is the period of a FixedWindow in calendar months, up to 120. They
+	// are counted from January, so 3 is a quarter and 12 a year.
+	Months int
+
+	// Zone is where a FixedWindow of whole days or of Months begins at midnight,
+	// as a full name such as "America/Los_Angeles". Empty means UTC. It is read
+	// by [time.LoadLocation], so on a system without zone data import time/tzdata.
+	Zone string
 }
 
 // A Window is a way to count a [Rate]. The zero value is a bucket, which
@@ -41,7 +51,8 @@ const (
 	SlidingWindow Window = iota + 1
 
 	// FixedWindow allows N in each Per, counted from the Unix epoch, so that
-	// windows of a minute, an hour or a day follow the UTC clock.
+	// windows of a minute, an hour or a day follow the UTC clock. See
+	// [Rate.Months] and [Rate.Zone] for other calendar windows.
 	FixedWindow
 )
 
@@ -64,10 +75,12 @@ func PerHour(n int) Rate { return Rate{N: n, Per: time.Hour} }
 //	90000 tokens/min burst 1000
 //	5000/h sliding
 //	1000/day fixed
+//	10000 units/day fixed America/Los_Angeles
+//	5000/month fixed
 //
 // A fraction lengthens the period: "0.5/s" is one in two seconds. A unit is
 // put in lower case unless it stands in double quotes. Text with two readings,
-// such as "1.000/s" or "10/month", is an error.
+// such as "1.000/s", a month that is not fixed or the zone PST, is an error.
 func ParseRate(text string) (Rate, error) {
 	rule, err := ratetext.Parse(text)
 	if err != nil {
@@ -118,7 +131,9 @@ func (r Rate) validate() error {
 	switch {
 	case r.N <= 0:
 		return fmt.Errorf("field N is %d; it must be positive", r.N)
-	case r.Per <= 0:
+	case r.Months != 0 && r.Per != 0:
+		return fmt.Errorf("field Per is %v, but Months takes its place; drop one of the two", r.Per)
+	case r.Months == 0 && r.Per <= 0:
 		return fmt.Errorf("field Per is %v; it must be positive, such as time.Second", r.Per)
 	case r.Burst < 0:
 		return fmt.Errorf("field Burst is %d; it must not be negative", r.Burst)
@@ -131,11 +146,14 @@ func (r Rate) validate() error {
 	case strings.TrimFunc(r.Unit, ratetext.InUnit) != "":
 		return fmt.Errorf("field Unit is %q; it may hold only letters, digits, - and _", r.Unit)
 	}
-	return nil
+	return r.rule().CheckCalendar()
 }
 
 func (r Rate) rule() limit.Rule {
-	rule := limit.Rule{N: int64(r.N), Per: r.Per, Burst: int64(r.Burst), Unit: r.Unit}
+	rule := limit.Rule{N: int64(r.N), Per: r.Per, Burst: int64(r.Burst), Unit: r.Unit, Months: r.Months, Zone: r.Zone}
+	if r.Months > 0 {
+		rule.Per = time.Duration(r.Months) * limit.LongestMonth
+	}
 	switch r.Window {
 	case SlidingWindow:
 		rule.Kind = limit.Sliding
@@ -146,7 +164,10 @@ func (r Rate) rule() limit.Rule {
 }
 
 func rateOf(r limit.Rule) Rate {
-	rate := Rate{N: int(r.N), Per: r.Per, Burst: int(r.Burst), Unit: r.Unit}
+	rate := Rate{N: int(r.N), Per: r.Per, Burst: int(r.Burst), Unit: r.Unit, Months: r.Months, Zone: r.Zone}
+	if r.Months > 0 {
+		rate.Per = 0
+	}
 	switch r.Kind {
 	case limit.Sliding:
 		rate.Window = SlidingWindow

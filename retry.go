@@ -9,38 +9,23 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/replay"
-	"github.com/polite/polite/internal/sched"
 )
 
 // retries is what a call's earlier attempts mean for the next.
 type retries struct {
 	faults      int
 	refusals    int
-	unexplained bool            // the last response was a 403 that gave no reason
-	schedule    backoff.BackOff // nil until the first retry
-	notBefore   mono.Time       // the end of its own backoff
-}
-
-// nextDelay returns the call's next delay. Its jitter only adds, up to a quarter.
-func (r *retries) nextDelay() time.Duration {
-	if r.schedule == nil {
-		// The library's jitter goes both ways, so aim an eighth above each delay.
-		r.schedule = backoff.NewExponentialBackOff(
-			backoff.WithInitialInterval(sched.FirstDelay*9/8),
-			backoff.WithMaxInterval(sched.MaxDelay*9/8),
-			backoff.WithRandomizationFactor(1.0/9),
-			backoff.WithMultiplier(2),
-			backoff.WithMaxElapsedTime(0),
-		)
-	}
-	return r.schedule.NextBackOff()
+	excused     int  // attempts that failed only because of our own key, or as probes for the others
+	unexplained bool // the last response was a 403 that gave no reason
+	backoff     gate.Backoff
+	notBefore   mono.Time // the end of its own backoff
 }
 
 // decide settles whether another attempt could end better. It comes before the
@@ -66,6 +51,9 @@ func (c *call) decide(advice dialect.Advice) {
 // wantsRetry is the decision, given what the queue has said since. What only
 // looks like a refusal is final once the wait that it named has failed to cure it.
 func (c *call) wantsRetry() bool {
+	if c.keyFailed || c.series != nil {
+		return c.keyFailed // any other retry in a series is its loop's to make
+	}
 	o := &c.outcome
 	waitFailed := c.refusals > 0 && (o.Class == classify.Doubtful || o.Tentative && c.advice.Probe)
 	return o.again && (!waitFailed || c.policy.CheckRetry != nil)
@@ -82,45 +70,64 @@ func (c *call) userWantsRetry() (retry bool) {
 	return retry
 }
 
+// countAttempt counts the last attempt as what it was, and reports whether that
+// is a fault.
+func (c *call) countAttempt() (isFault bool) {
+	o := &c.outcome
+	queueHandlesIt := c.advice.Held || c.advice.Refusal
+	if c.keyFailed || c.advice.Uncounted && !c.policy.given.maxAttempts {
+		c.excused++
+	}
+	switch {
+	case c.keyFailed:
+	case o.holds(), o.Class == classify.Doubtful:
+		c.refusals++
+	case o.Class != classify.Busy && !o.declined && !queueHandlesIt:
+		c.faults++
+		return true
+	}
+	return false
+}
+
+func (c *call) pauseTooLong() bool { return c.advice.TooLong || c.outcome.Wait > c.policy.MaxPause }
+
+func (c *call) spendRetry() bool { return c.advice.Unbudgeted || c.permit.SpendRetry() }
+
 // prepareRetry readies the next attempt, or returns what stands in its way.
 // The response is drained last, so that one handed back is still intact.
 func (c *call) prepareRetry() (obstacle Reason) {
 	o := &c.outcome
-	turnedAway := o.holds() || o.Class == classify.Doubtful
-	queueHandlesIt := c.advice.Held || c.advice.Refusal
-	isFault := !turnedAway && o.Class != classify.Busy && !o.declined && !queueHandlesIt
-	if isFault {
-		c.faults++
-	}
-	if turnedAway {
-		c.refusals++
-	}
+	isFault := c.countAttempt()
 	if isFault && c.faults == 1 {
-		c.schedule = nil // earlier refusals say nothing of how long a fault lasts
+		c.backoff = gate.Backoff{} // earlier refusals say nothing of how long a fault lasts
 	}
-	c.notBefore = o.at.Add(max(c.nextDelay(), sched.WithJitter(o.Wait)))
-	if c.advice.Held {
-		c.notBefore = o.at // the queue's hold is the call's backoff
+	c.notBefore = o.at.Add(max(c.backoff.Next(c.policy.MinBackoff, c.policy.MaxBackoff), gate.WithJitter(o.Wait)))
+	if c.advice.Held || c.keyFailed {
+		c.notBefore = o.at // any hold on the queue is all the backoff that it needs
 	}
 	resumeAt := max(c.notBefore, c.advice.ResumeAt)
+	spent := c.noRetry || c.attempts-c.excused >= c.policy.MaxAttempts || c.faults >= c.policy.MaxFaults
 	switch {
 	case c.ctx.Err() != nil:
 		return reasonFor(c.ctx.Err())
-	case c.noRetry, c.attempts >= c.policy.MaxAttempts, c.faults >= c.policy.MaxFaults:
-		return reasonAttempts
+	case spent && !c.keyFailed:
+		return ReasonAttempts
 	case !c.safeToRepeat():
-		return reasonUnsafe
-	case c.advice.TooLong, o.Wait > c.policy.MaxPause:
-		return reasonMaxPause
+		return ReasonUnsafe
+	case c.pauseTooLong():
+		return ReasonMaxPause
 	case !c.advice.Latest.IsZero() && !resumeAt.Before(c.advice.Latest):
-		return reasonDeadline
+		return ReasonDeadline
 	case !c.body.Replayable(c.ctx):
-		return reasonBody
-	case isFault && !c.permit.SpendRetry():
-		return reasonBudget
+		return ReasonBody
+	case isFault && !c.spendRetry():
+		return ReasonBudget
 	}
-	c.doubtful = c.doubtful || o.mayHaveRun()
-	c.emit(EventRetry, resumeAt.Sub(o.at), o.reason())
+	reason := ReasonKey
+	if !c.keyFailed {
+		c.doubtful, reason = c.doubtful || o.mayHaveRun(), o.reason()
+	}
+	c.emit(EventRetry, resumeAt.Sub(o.at), reason)
 	if c.resp != nil {
 		replay.Keep(c.resp, bodyLimit, bodyPatience)
 	}
@@ -133,7 +140,7 @@ func (c *call) backOff() error {
 	if !c.notBefore.After(start) {
 		return nil
 	}
-	defer func() { c.noteWait(mono.Now().Sub(start), reasonBackoff) }()
+	defer func() { c.noteWait(mono.Now().Sub(start), ReasonBackoff) }()
 	select {
 	case <-time.After(c.notBefore.Sub(start)):
 		return nil

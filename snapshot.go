@@ -22,9 +22,10 @@ type QuotaID struct {
 type QuotaState struct {
 	Quota QuotaID
 
-	// Pace is the ceiling in calls a second, or 0 if there is none. Reason is
-	// what sets it, or what is holding calls altogether.
+	// Pace is the ceiling in calls a second, and Cap that on calls in flight; each is
+	// 0 if there is none. Reason is what sets them, or what is holding calls altogether.
 	Pace   float64
+	Cap    int
 	Reason Reason
 
 	// HeldUntil is the time before which the server is known to take no call.
@@ -50,8 +51,11 @@ type QuotaState struct {
 func (t *Transport) Snapshot() []QuotaState {
 	var states []QuotaState
 	for _, s := range t.queue.States() {
+		if !s.Counted {
+			s.Remaining = -1
+		}
 		states = append(states, QuotaState{
-			Quota: QuotaID(s.Quota), Pace: s.Pace, Reason: Reason(s.Reason), HeldUntil: s.HeldUntil.Wall(),
+			Quota: QuotaID(s.Quota), Pace: s.Pace, Cap: s.Cap, Reason: Reason(s.Reason), HeldUntil: s.HeldUntil.Wall(),
 			Remaining: s.Remaining, Unit: s.Unit, Reset: s.Reset.Wall(), Waiting: s.Waiting, InFlight: s.InFlight,
 		})
 	}

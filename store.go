@@ -1,11 +1,15 @@
 package polite
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
+	"errors"
 	"math"
 	"time"
 
 	"github.com/polite/polite/internal/fleet"
+	"github.com/polite/polite/internal/gate"
 )
 
 // A Store keeps quotas for a fleet of processes, so that together they behave as
@@ -14,6 +18,9 @@ import (
 //
 // Later releases may add fields to the request and the lease, but no method.
 // Times are durations from the moment of the call, so clocks need not agree.
+//
+// A Store may have the methods Timeout() time.Duration and FailClosed() bool,
+// which give the defaults for [Config.StoreTimeout] and [Config.FailClosed].
 type Store interface {
 	// Lease records what the request reports and reserves calls on all of its
 	// quotas, in one atomic step. It must be safe for concurrent use, and is
@@ -65,25 +72,52 @@ type SharedQuota struct {
 	// every [Lease], and the members obey them.
 	Holds map[string]time.Duration
 
-	// Pace is the calls a second that this member has learned from refusals. It
-	// is zero if there is no news of that, and negative if the pace has been dropped.
+	// Pace, if positive, is the calls a second that the fleet has learned from
+	// refusals. These calls are to go that far apart from each other, and from all that
+	// were leased on this quota under any pace. It may change at any moment, so nothing
+	// is reserved beyond a span: a member is told when to come back for its turn.
 	Pace float64
+
+	// Search is this member's news of the search for that pace.
+	Search SharedSearch
 
 	// Reported holds the server's own counts that are new since the last request.
 	Reported []ReportedQuota
 
+	// Withdrawn names reported quotas to forget, since they have turned out to
+	// count only some of this quota's calls.
+	Withdrawn []string
+
 	// Stamp and Members are from the last [Lease] on this quota, or zero. Spent
 	// is, for each of Rates, how much of it this member has used up by its own
-	// count. With them a store can tell that it has lost its record, and go on
-	// without a burst.
-	Stamp   int64
-	Members int
-	Spent   []int
+	// count, and FleetSpent is that Lease's Spent, for the windows that have not
+	// passed since. With them a store can tell that it has lost its record, and go
+	// on without a burst.
+	Stamp      int64
+	Members    int
+	Spent      []int
+	FleetSpent []int
+}
+
+// A SharedSearch is how the members of a fleet learn one pace. A [Store] keeps one for
+// each quota, until two minutes after the last news of it.
+//
+// If a request has a Version above the stored one, its Text takes the place of that,
+// and the counts start from zero. Otherwise its counts are added to the stored ones.
+type SharedSearch struct {
+	Version int64
+	Text    string // up to 4 KiB of ASCII, which only members read
+
+	// Age is, in a [Lease], how long ago Text was stored.
+	Age time.Duration
+
+	// Sent and Refused count attempts: in a request, those since the member's last, and
+	// in a lease, the fleet's since Text was stored.
+	Sent, Refused int
 }
 
 // A ReportedQuota is what a server says is left of a window. It replaces one of
-// the same name that resets seconds earlier, which is also how a member lifts one
-// that has turned out to count only some of the quota's calls.
+// the same name that resets seconds earlier.
 type ReportedQuota struct {
 	Name      string // tells it from the server's other windows
 	Unit      string
@@ -123,6 +157,11 @@ type Lease struct {
 	// quotas for Wait, rather than because of a configured rate.
 	Paused bool
 
+	// Reason says what else Wait is for, if not a configured rate: "quota" for one
+	// that the server reports, of which the calls must leave a reserve, or "learned"
+	// for a pace.
+	Reason Reason
+
 	// Members is, for each quota, how many members have drawn on it lately.
 	Members []int
 
@@ -133,8 +172,11 @@ type Lease struct {
 	// Holds is what is left of those that any member has reported for the quotas.
 	Holds map[string]time.Duration
 
-	// Paces is, for each quota, the learned pace that was last reported, or zero.
+	// Paces is, for each quota, the pace that was last stated for it, or zero.
 	Paces []float64
+
+	// Searches has one for each quota. If it is empty, each member learns its own pace.
+	Searches []SharedSearch
 
 	// Stamp means something to the store alone, which gets it back in the next
 	// [SharedQuota].
@@ -143,6 +185,34 @@ type Lease struct {
 	// Booking tells the store, which gets it back in a [Settlement], when these
 	// calls were charged. It is greater for a later time, or else always zero.
 	Booking int64
+}
+
+const defaultStoreTimeout = 250 * time.Millisecond
+
+func fleetSettings(cfg Config) (fleet.Settings, error) {
+	switch {
+	case cfg.StoreTimeout < 0:
+		return fleet.Settings{}, errors.New("polite: StoreTimeout: must not be negative, or a store that hangs would hang every call")
+	case cfg.FleetSize < 0:
+		return fleet.Settings{}, errors.New("polite: FleetSize: must not be negative")
+	case cfg.FailClosed && cfg.FailOpen:
+		return fleet.Settings{}, errors.New("polite: FailOpen: must not be set together with FailClosed")
+	}
+	timeout, failClosed := defaultStoreTimeout, cfg.FailClosed
+	if s, ok := cfg.Store.(interface{ Timeout() time.Duration }); ok && s.Timeout() > 0 {
+		timeout = s.Timeout()
+	}
+	if s, ok := cfg.Store.(interface{ FailClosed() bool }); ok && s.FailClosed() {
+		failClosed = !cfg.FailOpen
+	}
+	return fleet.Settings{
+		Store:      askerOf(cfg.Store),
+		Member:     rand.Text(),
+		Timeout:    cmp.Or(cfg.StoreTimeout, timeout),
+		Stretch:    cfg.StoreTimeout == 0,
+		Size:       max(1, cfg.FleetSize),
+		FailClosed: failClosed,
+	}, nil
 }
 
 // askerOf returns s as the scheduler calls it, or nil if s is. The types above
@@ -159,8 +229,11 @@ func askerOf(s Store) func(context.Context, fleet.Request) (fleet.Reply, error) 
 
 func replyOf(l Lease) fleet.Reply {
 	r := fleet.Reply{
-		Calls: l.Calls, Wait: l.Wait, Gap: l.Gap, Valid: l.Valid, Paused: l.Paused,
-		Members: l.Members, Spent: l.Spent, Paces: l.Paces, Stamp: l.Stamp, Booking: l.Booking,
+		Calls: l.Calls, Wait: l.Wait, Gap: l.Gap, Valid: l.Valid, Paused: l.Paused, Reason: gate.Reason(l.Reason),
+		Members: l.Members, Spent: l.Spent, Stamp: l.Stamp, Booking: l.Booking,
+	}
+	for _, s := range l.Searches {
+		r.Searches = append(r.Searches, fleet.Search(s))
 	}
 	for scope, left := range l.Holds {
 		r.Holds = append(r.Holds, fleet.Pause{Scope: scope, For: left})
@@ -186,7 +259,8 @@ func leaseRequestOf(r fleet.Request) LeaseRequest {
 }
 
 func sharedQuotaOf(q fleet.Quota) SharedQuota {
-	shared := SharedQuota{Quota: QuotaID(q.ID), Pause: q.Pause, Pace: q.Pace, Stamp: q.Stamp, Members: q.Members}
+	shared := SharedQuota{Quota: QuotaID(q.ID), Pause: q.Pause, Withdrawn: q.Withdrawn, Stamp: q.Stamp, Members: q.Members, FleetSpent: q.FleetSpent}
+	shared.Pace, shared.Search = q.Pace, SharedSearch(q.Search)
 	for i, spent := range q.Spent {
 		shared.Rates = append(shared.Rates, rateOf(q.Rules[i]))
 		shared.Spent = append(shared.Spent, clampInt(spent))

@@ -1,6 +1,7 @@
 package polite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -8,11 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-retryablehttp"
-
-	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/idem"
 	"github.com/polite/polite/internal/match"
 	"github.com/polite/polite/internal/mono"
+	"github.com/polite/polite/internal/once"
 	"github.com/polite/polite/internal/replay"
 	"github.com/polite/polite/internal/sched"
 )
@@ -28,15 +28,18 @@ type Transport struct {
 	updating sync.Mutex
 	settings atomic.Pointer[settings]
 	queue    sched.Scheduler
-	nesting  nesting
+	keyless  idem.Routes // that have rejected a key of ours
+	closing  atomic.Bool // CloseIdleConnections is under way
 }
 
 var _ http.RoundTripper = (*Transport)(nil)
 
 // New returns a Transport with the given settings. The error for a bad setting
 // names its host and field.
-func New(cfg Config) (*Transport, error) {
-	s, err := newSettings(cfg)
+func New(cfg Config) (*Transport, error) { return newTransport(cfg, newOrigin()) }
+
+func newTransport(cfg Config, from origin) (*Transport, error) {
+	s, err := newSettings(cfg, from)
 	if err != nil {
 		return nil, err
 	}
@@ -53,51 +56,22 @@ func New(cfg Config) (*Transport, error) {
 // For [Transport.Update] and [Transport.Snapshot], use the copy's
 // Transport.(*polite.Transport).
 func Wrap(client *http.Client, cfg Config) (*http.Client, error) {
+	wrapped, _, err := wrap(cmp.Or(client, http.DefaultClient), cfg, newOrigin())
+	return wrapped, err
+}
+
+func wrap(client *http.Client, cfg Config, from origin) (*http.Client, *Transport, error) {
 	if cfg.Base != nil {
-		return nil, errors.New("polite: Base must not be set for Wrap, which builds on the client's own transport")
-	}
-	if client == nil {
-		client = http.DefaultClient
+		return nil, nil, errors.New("polite: Base must not be set for Wrap, which builds on the client's own transport")
 	}
 	cfg.Base = client.Transport
-	t, err := New(cfg)
+	t, err := newTransport(cfg, from)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	wrapped := *client
 	wrapped.Transport = t
-	return &wrapped, nil
-}
-
-// WrapRetryable is [Wrap] for a go-retryablehttp client. It returns a copy that
-// leaves retrying to a new [Transport], so that the two loops do not multiply.
-//
-// The copy keeps the client's HTTP settings, logger and log hooks. Its RetryMax,
-// waits, Backoff, PrepareRetry and CheckRetry no longer apply; to keep the last,
-// pass it as [Policy.CheckRetry]. When attempts run out, the last response is
-// returned rather than an error.
-func WrapRetryable(client *retryablehttp.Client, cfg Config) (*retryablehttp.Client, error) {
-	if client == nil {
-		client = retryablehttp.NewClient()
-	}
-	inner, err := Wrap(client.HTTPClient, cfg)
-	if err != nil {
-		return nil, err
-	}
-	wrapped := &retryablehttp.Client{
-		HTTPClient:      inner,
-		Logger:          client.Logger,
-		RequestLogHook:  client.RequestLogHook,
-		ResponseLogHook: client.ResponseLogHook,
-		CheckRetry:      func(context.Context, *http.Response, error) (bool, error) { return false, nil },
-		Backoff:         retryablehttp.DefaultBackoff,
-		ErrorHandler:    client.ErrorHandler,
-	}
-	if wrapped.ErrorHandler == nil {
-		// The default one closes every idle connection after any error.
-		wrapped.ErrorHandler = retryablehttp.PassthroughErrorHandler
-	}
-	return wrapped, nil
+	return &wrapped, t, nil
 }
 
 // Update replaces all settings, the logger and the hook included, except for
@@ -112,7 +86,7 @@ func (t *Transport) Update(cfg Config) error {
 		return err
 	}
 	cfg.Base, cfg.Store = old.base, old.store
-	s, err := newSettings(cfg)
+	s, err := newSettings(cfg, old.origin)
 	if err != nil {
 		return err
 	}
@@ -122,19 +96,14 @@ func (t *Transport) Update(cfg Config) error {
 	return nil
 }
 
-// CloseIdleConnections closes the base transport's idle connections, if it can.
-func (t *Transport) CloseIdleConnections() {
-	if s, err := t.current(); err == nil {
-		(&http.Client{Transport: s.base}).CloseIdleConnections()
-	}
-}
-
 // current returns the settings, which a zero Transport makes on first use.
 func (t *Transport) current() (*settings, error) {
 	if s := t.settings.Load(); s != nil {
 		return s, nil
 	}
-	s, err := newSettings(Config{})
+	from := newOrigin()
+	from.formerDefault = stockTransport // by now http.DefaultTransport may lead to t
+	s, err := newSettings(Config{}, from)
 	if err != nil {
 		return nil, err
 	}
@@ -159,9 +128,12 @@ func (t *Transport) current() (*settings, error) {
 // A redirect that turns a write into a GET is the exception. If it cannot be sent,
 // the error matches none of the first four, since the write itself was answered.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	var c call
+	c := &call{transport: t, req: req, ctx: req.Context(), outer: outerAttemptOf(req.Context())}
+	if c.outer.cameBack(t, req) {
+		return t.settings.Load().formerDefault.RoundTrip(req) // it has had its turn in the queue
+	}
 	defer c.cleanUp()
-	if err := c.begin(t, req); err != nil {
+	if err := c.begin(); err != nil {
 		return nil, err
 	}
 	var last sched.Permit
@@ -169,13 +141,16 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if err := c.awaitPermit(); err != nil {
 			return c.giveUp(reasonFor(err), err)
 		}
-		if err := c.send(); err != nil {
+		if obstacle, err := c.send(); obstacle != "" {
 			c.permit.Cancel()
 			c.permit = last // which the response, and so SettleCost, belongs to
-			return c.giveUp(reasonBody, err)
+			return c.giveUp(obstacle, err)
 		}
-		readings := c.readOutcome(make([]dialect.Reading, 0, usualReadings))
-		c.tellQueue(readings)
+		c.readOutcome()
+		if stale := c.reviewKey(); stale {
+			c.outcome.readings = nil
+		}
+		c.tellQueue()
 		if !c.wantsRetry() {
 			return c.finish()
 		}
@@ -183,7 +158,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return c.giveUp(obstacle, nil)
 		}
 		if err := c.body.Recall(c.ctx); err != nil {
-			return c.giveUp(reasonBody, nil)
+			return c.giveUp(ReasonBody, nil)
 		}
 		last = c.permit
 	}
@@ -191,24 +166,31 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // A call is one RoundTrip in progress. It belongs to the caller's goroutine.
 type call struct {
-	transport *Transport
-	req       *http.Request
-	ctx       context.Context
-	hostName  string
-	settings  *settings
-	policy    *policy
-	readOnly  bool // by its method
-	write     bool // it must not be executed twice
-	noRetry   bool
-	key       key
-	body      replay.Body
+	transport   *Transport
+	req         *http.Request
+	ctx         context.Context
+	hostName    string
+	settings    *settings
+	policy      *policy
+	readOnly    bool // by its method
+	options     options
+	outer       *outerAttempt // nil unless it is beneath another Transport
+	series      *series       // nil unless go-retryablehttp does its retrying
+	conditional bool          // a PUT or DELETE whose header or URL lets it succeed only once
+	noRetry     bool
+	key         key
+	body        replay.Body
 
-	request sched.Request
-	permit  sched.Permit // the current attempt's
-	advice  sched.Advice // after it
-	resp    *http.Response
-	err     error
-	outcome outcome
+	request    sched.Request
+	permit     sched.Permit // the current attempt's
+	advice     advice       // after it
+	resp       *http.Response
+	err        error
+	outcome    outcome
+	sentUnder  *settings
+	redirected bool // by a 307 or 308, so that it was not executed here
+	keyFailed  bool // only because of our own key
+	gaveUp     Reason
 
 	retries
 	attempts int
@@ -216,13 +198,17 @@ type call struct {
 	waited   time.Duration
 }
 
-func (c *call) begin(t *Transport, req *http.Request) error {
-	c.transport, c.req, c.ctx = t, req, req.Context()
+func (c *call) begin() error {
+	req := c.req
+	c.joinSeries()
 	c.body.Take(req)
+	if c.series != nil && c.series.stop != nil {
+		return c.series.stop
+	}
 	if req.URL == nil {
 		return errors.New("polite: nil Request.URL")
 	}
-	o := optionsFor(req)
+	o := optionsFor(req, c.outer)
 	if o.err != nil {
 		return o.err
 	}
@@ -231,33 +217,40 @@ func (c *call) begin(t *Transport, req *http.Request) error {
 	if r.Method == "" {
 		r.Method = http.MethodGet
 	}
-	r.Priority, r.Cost, r.NoWait = o.priority, o.cost, o.noWait
+	r.Priority, r.NoWait = o.priority, o.noWait
 	if deadline, ok := c.ctx.Deadline(); ok {
 		r.Deadline = mono.OfWall(deadline)
 	}
-	c.hostName, c.noRetry = match.Host(req.URL), o.noRetry
+	c.hostName, c.options, c.noRetry = match.Host(req.URL), o, o.noRetry
 	c.readOnly = safeMethod(r.Method)
-	c.write = !c.readOnly && !idempotent(r.Method) && !o.safe
+	c.conditional = !c.readOnly && idempotent(r.Method) && once.Of(req, nil) != once.None
 	if err := c.resolve(); err != nil {
 		return err
 	}
 	if !c.readOnly {
-		c.key = keyFor(req, &c.body, c.policy, o.key)
+		c.key = c.chooseKey()
 	}
 	return nil
 }
 
 // giveUp ends a call that cannot go on, with its last outcome if it has one.
 func (c *call) giveUp(reason Reason, err error) (*http.Response, error) {
-	if c.attempts == 0 {
+	switch {
+	case c.wasSent():
+	case followsWrite(c.req):
+		c.err = &sentError{"the write was answered, but its redirect could not be followed", err}
+	case c.attempts > 0:
+		c.err = &sentError{"the call was sent, but could not be sent again", err}
+	default:
 		c.err = err
-		if followsWrite(c.req) {
-			c.err = &redirectError{err}
-		}
 	}
+	c.gaveUp = reason
 	c.emit(EventGiveUp, 0, reason)
 	return c.finish()
 }
+
+// wasSent reports whether the call has an outcome.
+func (c *call) wasSent() bool { return c.sentUnder != nil }
 
 // finish hands the last outcome to the caller.
 func (c *call) finish() (*http.Response, error) {
@@ -278,6 +271,9 @@ func (c *call) cleanUp() {
 	c.permit.Abandon()
 	c.discard()
 	c.body.Close()
+	if c.series != nil {
+		c.series.leave(c)
+	}
 }
 
 // discard drops the last response.

@@ -1,5 +1,22 @@
-// Package classify decides what a response means for its call, from its status,
-// what its headers signal and what its body says.
+// Package classify decides what a response means for its call.
+//
+// Three witnesses are heard: the status, the headers as package dialect read
+// them, and the verdict on the body. The answer is a [Meaning], which settles
+// three things that are easily confused:
+//
+//   - whether another attempt could end better, and after what wait;
+//   - whether other calls should wait as well ([Class.Holds]). Only a limit that
+//     they would meet too holds them: not a lock on one object, an empty
+//     account or a lack of permission;
+//   - whether the work surely was not done, so that even a write may be sent
+//     again. That takes both [Class.NotDone] and a false [Meaning.Begun].
+//
+// The user's hook outranks the body, and the body the status. Headers never make
+// a refusal by themselves, since many servers report a wait or a spent quota on
+// every response; they confirm a status that may be one, such as 403 or 503.
+// Where that leaves doubt, the call is tried once more, alone, and only if
+// repeating it is harmless. [Habits] remembers how such trials ended, and is the
+// package's only state.
 package classify
 
 import (
@@ -20,9 +37,9 @@ const (
 	Answered    Class = iota // final, whatever the status
 	Refused                  // "not now", and the work was not done
 	Unavailable              // paced like a refusal, but the work may have been done
-	Doubtful                 // not done, and worth one more try, but no cause to hold others
+	Doubtful                 // perhaps a refusal: worth one more try, but no cause to hold others
 	Incurable                // not done, and no wait would help
-	Early                    // not done, for a reason that concerns this attempt alone
+	Early                    // not done, for a passing reason that concerns this call alone
 	Fault                    // a passing failure; the work may have been done
 	Failed                   // an error that would only happen again
 	Busy                     // an earlier attempt is still being executed
@@ -31,15 +48,17 @@ const (
 // Holds reports whether other calls should wait as well.
 func (c Class) Holds() bool { return c == Refused || c == Unavailable }
 
-// NotDone reports whether the server surely did none of the work.
-func (c Class) NotDone() bool { return c == Refused || c == Doubtful || c == Incurable || c == Early }
+// NotDone reports whether the server turned the call away. See also [Meaning.Begun].
+func (c Class) NotDone() bool {
+	return c == Refused || c == Doubtful || c == Incurable || c == Early
+}
 
 // A Meaning is the class of a response, and what goes with it.
 type Meaning struct {
 	Class       Class
 	Wait        time.Duration // before the next attempt; 0 if the server names none
 	WaitGrain   time.Duration // the resolution of Wait
-	Begun       bool          // the body shows that work may have been done, whatever the Class
+	Begun       bool          // work may have been done, whatever the Class
 	Shed        bool          // the refusal has nothing to do with our pace
 	Tentative   bool          // it is taken for a refusal only until a wait fails to cure it
 	Unexplained bool          // it is a 403 whose body tells of neither a limit nor permission
@@ -49,8 +68,7 @@ type Meaning struct {
 // Circumstances are what counts besides the response.
 type Circumstances struct {
 	Now       mono.Time
-	Habits    *Habits // of the host
-	MaxPause  time.Duration
+	Habits    *Habits    // of the host
 	Cost      limit.Cost // that the caller declared
 	Refusals  int        // that the call has had
 	Confirmed bool       // the user's hook says that this is a refusal
@@ -64,20 +82,20 @@ const (
 	// It doubles with each refusal, up to secondaryDoublings times.
 	secondaryWait      = time.Minute
 	secondaryDoublings = 2
+
+	// shortWait is the longest wait that may be only a minute's quota's. Google
+	// names one even when it is the day that is spent.
+	shortWait = 2 * time.Minute
 )
 
-// Success reports whether resp, whose body gave v, shows no sign of trouble.
-func Success(resp *http.Response, v *verdict.Verdict) bool {
-	return resp.StatusCode < http.StatusBadRequest && v.Kind == verdict.None && verdict.OfHeader(resp) == verdict.None
-}
-
-// Response returns the meaning of resp, whose headers gave s and whose body gave
-// v. Call it only if Success is false or c.Confirmed is set.
+// Response returns the meaning of resp, whose headers gave s and on which v is the verdict.
 func Response(resp *http.Response, s *dialect.Signals, v verdict.Verdict, c Circumstances) Meaning {
-	v.Kind = max(v.Kind, verdict.OfHeader(resp))
+	if resp.StatusCode < http.StatusBadRequest && v.Kind == verdict.None && !c.Confirmed {
+		return Meaning{Class: Answered} // its waits and advice are not about this call
+	}
 	e := evidence{Circumstances: c, status: resp.StatusCode, body: v, hints: hintsOf(resp.Header, s, c.Now, c.Cost)}
 	m := e.byBody()
-	m.Begun = v.Begun && !c.Confirmed && !c.Declared
+	m.Begun = (m.Begun || v.Begun || m.Class == Doubtful) && !c.Confirmed && !c.Declared
 	m.Wait, m.WaitGrain = e.wait(m.Class)
 	return m
 }
@@ -99,24 +117,26 @@ func (e *evidence) byBody() Meaning {
 		return Meaning{Class: Incurable}
 	case kind == verdict.Spent, e.spentForLong && e.status == http.StatusTooManyRequests:
 		return Meaning{Class: e.ofLongQuota()}
+	case kind == verdict.Locked:
+		return Meaning{Class: Early}
 	case kind == verdict.Overloaded, e.status == verdict.StatusOverloaded:
 		return Meaning{Class: Refused, Shed: true}
-	case kind == verdict.Throttled, e.Declared:
+	case e.Declared, kind == verdict.Throttled && !e.body.Begun:
 		return Meaning{Class: Refused}
-	case kind == verdict.Interrupted:
+	case kind == verdict.Throttled && e.status != http.StatusTooManyRequests:
 		return Meaning{Class: Unavailable}
 	}
 	return e.byStatus()
 }
 
-// ofLongQuota classifies a refusal by a quota of a day or more.
+// ofLongQuota classifies a refusal by a quota of a day or more. One that says
+// when it ends holds other calls until then, however long that is.
 func (e *evidence) ofLongQuota() Class {
-	near := func(wait time.Duration) bool { return 0 < wait && wait <= e.MaxPause }
-	switch {
-	case near(e.asked), e.asked == 0 && near(e.untilReset):
+	switch hinted := max(e.body.Wait, e.bareReset); {
+	case e.asked > 0, e.untilReset > 0, hinted > shortWait:
 		return Refused
-	case near(e.body.Wait), e.asked == 0 && near(e.bareReset):
-		return Doubtful // Google names the next minute even when the day is spent
+	case hinted > 0:
+		return Doubtful
 	}
 	return Incurable
 }
@@ -135,6 +155,11 @@ func (e *evidence) byStatus() Meaning {
 		onEveryResponse := e.routine && e.asked > 0
 		if e.hinted() && !onEveryResponse || e.body.Wait > 0 {
 			return Meaning{Class: Unavailable}
+		}
+	case http.StatusRequestEntityTooLarge:
+		// By RFC 9110, section 15.5.14, a wait marks it as temporary.
+		if e.asked > 0 && !e.routine && !e.spent {
+			return Meaning{Class: Early}
 		}
 	case http.StatusTooEarly:
 		// By RFC 8470, whoever sent it as early data must be the one to repeat it.
@@ -163,9 +188,10 @@ func (e *evidence) ofForbidden() Meaning {
 	case topic == verdict.Access, e.routine:
 		return Meaning{Class: Answered, Denied: true}
 	case topic == verdict.Silent:
-		return Meaning{Class: Refused, Tentative: !e.gitHub}
+		// The last call that a quota admits reports it as spent too.
+		return Meaning{Class: Refused, Tentative: !e.gitHub, Begun: !e.gitHub && e.asked == 0}
 	case e.Habits.limitsBy403(e.Now):
-		return Meaning{Class: Refused, Tentative: true, Unexplained: true}
+		return Meaning{Class: Refused, Tentative: true, Unexplained: true, Begun: true}
 	}
 	return Meaning{Class: Doubtful, Unexplained: true}
 }

@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
-
 	"github.com/polite/polite/internal/mono"
 )
 
@@ -32,7 +30,6 @@ const (
 		X-RateLimit-Reset: 1773489630`
 )
 
-// usual lists responses that Read must handle without allocating.
 func usual() []struct{ name, headers string } {
 	return []struct{ name, headers string }{
 		{"empty", ""},
@@ -78,23 +75,13 @@ func flood() http.Header {
 	return h
 }
 
-func TestReadDoesNotAllocate(t *testing.T) {
-	for _, tt := range usual() {
-		h, now, clock := headers(tt.headers), mono.Of(today()), new(Clock)
-		assert.Zero(t, testing.AllocsPerRun(10, func() {
-			var buf [MaxReadings]Reading
-			Read(h, now, now, clock, buf[:])
-		}), tt.name)
-	}
-}
-
 func BenchmarkRead(b *testing.B) {
 	run := func(name string, h http.Header) {
 		b.Run(name, func(b *testing.B) {
-			now, clock, buf := mono.Of(today()), new(Clock), make([]Reading, MaxReadings)
+			now, clock := mono.Of(today()), new(Clock)
 			b.ReportAllocs()
 			for b.Loop() {
-				Read(h, now, now, clock, buf)
+				Read(h, now, now, clock)
 			}
 		})
 	}
@@ -102,14 +89,4 @@ func BenchmarkRead(b *testing.B) {
 		run(tt.name, headers(tt.headers))
 	}
 	run("megabyte", flood())
-}
-
-// BenchmarkRange is the floor for BenchmarkRead/unrelated: walking the map.
-func BenchmarkRange(b *testing.B) {
-	h, size := headers(ordinary+dated), 0
-	for b.Loop() {
-		for key := range h {
-			size += len(key)
-		}
-	}
 }

@@ -1,7 +1,6 @@
 package dialect
 
 import (
-	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -21,20 +20,7 @@ const dateLag = 50 * time.Millisecond
 //
 // The zero value is ready, and a Clock is safe for concurrent use.
 type Clock struct {
-	state  atomic.Int64  // offset<<1 | 1, or 0 before the first sample
-	noLead atomic.Uint64 // the mono.Time when mono.Lead was last seen to be 0
-}
-
-// wallLead is mono.Lead. While that is 0, a busy host reads it only once a millisecond.
-func (c *Clock) wallLead(now mono.Time) time.Duration {
-	if now.Sub(mono.Time(c.noLead.Load())) < time.Millisecond {
-		return 0
-	}
-	lead := mono.Lead()
-	if lead == 0 {
-		c.noLead.Store(uint64(now))
-	}
-	return lead
+	state atomic.Int64 // offset<<1 | 1, or 0 before the first sample
 }
 
 func (c *Clock) offset() time.Duration { return time.Duration(c.state.Load() >> 1) }
@@ -72,7 +58,7 @@ type timeline struct {
 // wall returns now by the wall clock.
 func (t *timeline) wall() mono.Time {
 	if t.wallNow.IsZero() {
-		t.wallNow = t.now.Add(t.clock.wallLead(t.now))
+		t.wallNow = t.now.Add(mono.Lead())
 	}
 	return t.wallNow
 }
@@ -105,9 +91,6 @@ func parseDate(s string) (time.Time, time.Duration) {
 	if len(s) < len("2006-01-02T15:04Z") || len(s) > 40 {
 		return time.Time{}, 0
 	}
-	if at, ok := parseFixedDate(s); ok {
-		return at, time.Second
-	}
 	layouts := []string{
 		"Mon, 2 Jan 2006 15:04:05 GMT", "Monday, 02-Jan-06 15:04:05 GMT", time.ANSIC,
 		"Mon, 2 Jan 2006 15:04:05 UTC", "Mon, 2 Jan 2006 15:04:05 -0700",
@@ -131,23 +114,4 @@ func parseDate(s string) (time.Time, time.Duration) {
 		}
 	}
 	return time.Time{}, 0
-}
-
-// parseFixedDate reads the form that nearly every Date has. With time.Parse, to
-// which it leaves anything unusual, a response takes half as long again to read.
-func parseFixedDate(s string) (time.Time, bool) {
-	if len(s) != len(http.TimeFormat) || !isWeekday(s[:3]) || s[3:5] != ", " ||
-		s[7] != ' ' || s[11] != ' ' || s[16] != ' ' || s[19] != ':' || s[22] != ':' || s[25:] != " GMT" {
-		return time.Time{}, false
-	}
-	month := strings.Index("JanFebMarAprMayJunJulAugSepOctNovDec", s[8:11])
-	ok := month%3 == 0
-	pair := func(i int, most byte) int {
-		tens, ones := s[i]-'0', s[i+1]-'0'
-		ok = ok && tens <= 9 && ones <= 9 && tens*10+ones <= most
-		return int(tens*10 + ones)
-	}
-	day := pair(5, 31)
-	at := time.Date(pair(12, 99)*100+pair(14, 99), time.Month(month/3+1), day, pair(17, 23), pair(20, 59), pair(23, 59), 0, time.UTC)
-	return at, ok && (1 <= day && day <= 28 || at.Day() == day)
 }

@@ -3,6 +3,7 @@ package dialect
 import (
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -24,7 +25,7 @@ func lateness(clock *Clock, sent, at, now time.Time, skew time.Duration) time.Du
 		"X-Ratelimit-Remaining": {"1"},
 		"X-Ratelimit-Reset":     {strconv.FormatInt(reset.Unix(), 10)},
 	}
-	return Read(h, mono.Of(sent), mono.Of(now), clock, nil).Readings[0].Reset.Sub(mono.Of(reset.Add(-skew)))
+	return Read(h, mono.Of(sent), mono.Of(now), clock).Readings[0].Reset.Sub(mono.Of(reset.Add(-skew)))
 }
 
 func TestClockIsNeverEarlyAndImproves(t *testing.T) {
@@ -67,13 +68,13 @@ func TestClockIsRememberedWithoutADate(t *testing.T) {
 	lateness(&clock, now, now, now, 10*time.Minute)
 	for _, date := range []string{"", "Date: never", "Date: Fri, 31 Dec 9999 23:59:59 GMT", dated + "Age: 5"} {
 		h := headers("Retry-After: Sat, 14 Mar 2026 12:10:30 GMT\n" + date)
-		assert.Equal(t, 30*sec, Read(h, mono.Of(now), mono.Of(now), &clock, nil).Wait, date)
+		assert.Equal(t, 30*sec, Read(h, mono.Of(now), mono.Of(now), &clock).Wait, date)
 	}
 }
 
 func TestDateIsReadOnlyWhenNeeded(t *testing.T) {
 	var clock Clock
-	Read(headers(dated+epoch+"\nX-RateLimit-Reset-After: 30\nRetry-After: 3"), mono.Of(today()), mono.Of(today()), &clock, nil)
+	Read(headers(dated+epoch+"\nX-RateLimit-Reset-After: 30\nRetry-After: 3"), mono.Of(today()), mono.Of(today()), &clock)
 	assert.Zero(t, clock.state.Load())
 }
 
@@ -102,9 +103,10 @@ func TestStatedTimesGoByTheWallClock(t *testing.T) {
 		h := headers(text)
 		var fields []field
 		for key, lines := range h {
-			fields = insert(fields, key, lines)
+			fields = append(fields, field{parseName(key), key, lines})
 		}
+		slices.SortFunc(fields, readingOrder)
 		line := timeline{clock: new(Clock), sent: now, now: now, wallNow: now.Add(slept), date: h.Get("Date")}
-		assert.Equal(t, now.Add(30*sec), interpret(fields, &line, false, nil).Readings[0].Reset, text)
+		assert.Equal(t, now.Add(30*sec), interpret(fields, &line, false).Readings[0].Reset, text)
 	}
 }

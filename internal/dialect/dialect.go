@@ -7,7 +7,9 @@
 package dialect
 
 import (
+	"cmp"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -72,41 +74,27 @@ type Signals struct {
 }
 
 // Read interprets the headers of a response, whatever its status, to a request
-// sent at sent and answered at now. Readings are appended to buf[:0]. The
-// result does not depend on the map's order or on the letter case of its keys,
-// except that a Reading's Name may be one of them.
-func Read(h http.Header, sent, now mono.Time, clock *Clock, buf []Reading) Signals {
-	if len(h) == 0 {
-		return Signals{Readings: buf[:0]}
-	}
+// sent at sent and answered at now. The result does not depend on the map's
+// order or on the letter case of its keys, except that a Reading's Name may be
+// one of them.
+func Read(h http.Header, sent, now mono.Time, clock *Clock) Signals {
 	var date, age header
-	var usual triple
-	fields := make([]field, 0, 16) // on the stack, and enough for any known API
+	fields := make([]field, 0, 4)
 	for key, lines := range h {
 		switch {
 		case len(lines) == 0:
-		case len(key) == len("Date") && strings.EqualFold(key, "Date"):
+		case strings.EqualFold(key, "Date"):
 			date.offer(key, lines[0])
-		case len(key) == len("Age") && strings.EqualFold(key, "Age"):
+		case strings.EqualFold(key, "Age"):
 			age.offer(key, lines[0])
-		case usual.take(key, lines):
-		case mayMatter(key):
-			fields = insert(fields, key, lines)
+		default:
+			if n := parseName(key); n.role != unrelated {
+				fields = keepFirst(fields, field{n, key, bounded(lines)})
+			}
 		}
 	}
-
-	var t timeline
-	t.clock, t.sent, t.now, t.date = clock, sent, now, date.value
-	cached := age.value != "" && isPositive(age.value)
-	var r Reading
-	if len(fields) == 0 && !cached && usual.read(&t, &r) {
-		return Signals{Readings: append(buf[:0], r)}
-	}
-	fields = usual.addTo(fields)
-	if len(fields) == 0 {
-		return Signals{Readings: buf[:0]}
-	}
-	return interpret(fields, &t, cached, buf)
+	t := timeline{clock: clock, sent: sent, now: now, date: date.value}
+	return interpret(fields, &t, isPositive(age.value))
 }
 
 func isPositive(count string) bool {
@@ -115,15 +103,17 @@ func isPositive(count string) bool {
 }
 
 // interpret reads the values of fields, which are in the order of their roles.
-func interpret(fields []field, t *timeline, cached bool, buf []Reading) Signals {
+func interpret(fields []field, t *timeline, cached bool) Signals {
 	if cached {
 		t.date = "" // it tells when the response was made, not what time it is
 	}
 	var s Signals
 	var w waits
-	qs := make(quotas, 0, MaxReadings)
+	var qs quotas
 	for i := range fields {
 		switch f := &fields[i]; {
+		case f.has(metaUsage):
+			w.offer(timeToRegainAccess(f.lines))
 		case f.role == roleWait:
 			w.read(f, t)
 		case f.role < roleRemaining:
@@ -134,7 +124,7 @@ func interpret(fields []field, t *timeline, cached bool, buf []Reading) Signals 
 	}
 	wait := w.best()
 	s.Wait, s.WaitGrain, s.Asked = wait.after, wait.grain, wait.stated()
-	s.Readings, s.Reset = qs.report(t, buf[:0])
+	s.Readings, s.Reset = qs.report(t)
 	return s
 }
 
@@ -155,36 +145,17 @@ type field struct {
 	lines []string
 }
 
-// insert adds a header to fields, if it is relevant, in the order they must be
-// read in. Short names come first within a role, so that no flood of headers
-// can push Retry-After out.
-func insert(fields []field, key string, lines []string) []field {
-	var n name
-	if n.parse(key); n.role == unrelated {
-		return fields
-	}
-	i := len(fields)
-	for i > 0 && !fields[i-1].precedes(n.role, key) {
-		i--
-	}
-	if i == maxFields {
-		return fields
-	}
-	fields = append(fields[:min(len(fields), maxFields-1)], field{})
-	copy(fields[i+1:], fields[i:])
-	f := &fields[i]
-	f.name, f.key, f.lines = n, key, bounded(lines)
-	return fields
+// readingOrder is by role. Short names come first within one, so that no flood
+// of headers can push Retry-After out.
+func readingOrder(a, b field) int {
+	return cmp.Or(cmp.Compare(a.role, b.role), cmp.Compare(len(a.key), len(b.key)), cmp.Compare(a.key, b.key))
 }
 
-func (f *field) precedes(r role, key string) bool {
-	switch {
-	case f.role != r:
-		return f.role < r
-	case len(f.key) != len(key):
-		return len(f.key) < len(key)
-	}
-	return f.key < key
+// keepFirst puts f in its place among fields, of which it keeps at most maxFields.
+func keepFirst(fields []field, f field) []field {
+	i, _ := slices.BinarySearchFunc(fields, f, readingOrder)
+	fields = slices.Insert(fields, i, f)
+	return fields[:min(len(fields), maxFields)]
 }
 
 // bounded returns the leading lines that are within the bounds.
@@ -228,15 +199,18 @@ func (w *waits) read(f *field, t *timeline) {
 		if f.has(byCategory) {
 			text, _, _ = strings.Cut(text, ":")
 		}
-		m := t.local(parseMoment(text, f.tick(), t))
-		m.after = max(m.after, 0)
-		longest := &w.coarse
-		if m.grain < time.Second {
-			longest = &w.fine
-		}
-		if m.stated() && (!longest.stated() || m.after > longest.after) {
-			*longest = m
-		}
+		w.offer(t.local(parseMoment(text, f.tick(), t)))
+	}
+}
+
+func (w *waits) offer(m moment) {
+	m.after = max(m.after, 0)
+	longest := &w.coarse
+	if m.grain < time.Second {
+		longest = &w.fine
+	}
+	if m.stated() && (!longest.stated() || m.after > longest.after) {
+		*longest = m
 	}
 }
 

@@ -19,7 +19,7 @@ const (
 	sec = time.Second
 )
 
-func read(h http.Header) Signals { return Read(h, mono.Of(today()), mono.Of(today()), new(Clock), nil) }
+func read(h http.Header) Signals { return Read(h, mono.Of(today()), mono.Of(today()), new(Clock)) }
 
 // describe writes a reading as "name remaining/limit unit in reset±grain per
 // window refills", leaving out what is zero.
@@ -78,6 +78,8 @@ var waitTests = []struct {
 	{"X-Ms-Retry-After: 3", 3 * sec, sec},
 	{"X-RateLimit-Retry-After-Seconds: 3", 3 * sec, sec},
 	{"X-Sentry-Rate-Limits: 60:transaction:key, 2700:default;error:organization", 2700 * sec, sec},
+	{`X-Business-Use-Case-Usage: {"1":[{"call_count":100,"estimated_time_to_regain_access":4},{"estimated_time_to_regain_access":1}]}`, 240 * sec, sec},
+	{`X-Business-Use-Case-Usage: {"1":[{"call_count":28,"estimated_time_to_regain_access":0}],"2":7}`, 0, 0},
 	{"Retry-After: 1\nX-Retry-In: 44.5ms", 44500 * time.Microsecond, ms},
 	{"Retry-After: 3\nRetry-After-Ms: 2350", 2350 * ms, ms},
 	{"Retry-After: 0\nRetry-After-Ms: 300", 300 * ms, ms},
@@ -144,43 +146,12 @@ func TestKeysNeedNotBeCanonical(t *testing.T) {
 	assert.Equal(t, 2*sec, s.Wait)
 }
 
-func TestUsualNamesMeanWhatTheirWordsDo(t *testing.T) {
-	for _, prefix := range []string{"", "X-"} {
-		for _, suffix := range []string{"", "-Limit", "-Remaining", "-Used", "-Policy", "-Reset"} {
-			var quick, slow name
-			key := prefix + "Ratelimit" + suffix
-			quick.parse(key)
-			slow.parseWords(key)
-			slow.traits &^= tokenBucket // a step on the way, not read afterwards
-			assert.Equal(t, slow, quick, key)
-		}
-	}
-}
-
-func TestKeywordsAreFoundAtAnyOffset(t *testing.T) {
-	for _, word := range []string{"limit", "retry", "quota", "reset", "remain"} {
-		for n := range 6 {
-			key := strings.Repeat("-", n) + word
-			require.True(t, hasKeyword([]byte(key)), key)
-			assert.True(t, mayMatter(key) && mayMatter(strings.ToUpper(key)), key)
-		}
-	}
-}
-
-func TestReadingsGoIntoBuf(t *testing.T) {
-	buf := make([]Reading, 2)
-	s := Read(headers(delay), mono.Of(today()), mono.Of(today()), new(Clock), buf)
-	require.Len(t, s.Readings, 1)
-	assert.Same(t, &buf[0], &s.Readings[0])
-	assert.Empty(t, Read(nil, mono.Of(today()), mono.Of(today()), new(Clock), buf).Readings)
-}
-
 func TestUnixTimeInTheYear2000(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		now := time.Now()
 		for _, value := range []int64{30, now.Unix() + 30, now.UnixMilli() + 30_000} {
 			h := headers(fmt.Sprint("Retry-After: ", value))
-			assert.Equal(t, 30*sec, Read(h, mono.Of(now), mono.Of(now), new(Clock), nil).Wait, value)
+			assert.Equal(t, 30*sec, Read(h, mono.Of(now), mono.Of(now), new(Clock)).Wait, value)
 		}
 	})
 }

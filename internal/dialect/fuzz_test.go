@@ -3,7 +3,6 @@ package dialect
 import (
 	"cmp"
 	"math/big"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -59,24 +58,6 @@ func FuzzNeighbor(f *testing.F) {
 			h := headers(delay)
 			h[key] = []string{value}
 			require.Equal(t, []string{"X-Ratelimit-Remaining 4999/5000 in 30s±1s"}, describe(read(h).Readings), key)
-		}
-	})
-}
-
-func FuzzFixedDate(f *testing.F) {
-	for _, s := range []string{
-		"Sat, 14 Mar 2026 12:00:00 GMT", "Tue, 29 Feb 2028 23:59:59 GMT", "Sun, 29 Feb 2026 00:00:00 GMT",
-		"Sat, 00 Mar 2026 12:00:00 GMT", "Sat, 14 anF 2026 12:00:00 GMT", "Sat, 14 Mar 2026 24:00:00 GMT",
-	} {
-		f.Add(s)
-	}
-	f.Fuzz(func(t *testing.T, s string) {
-		want, err := time.Parse(http.TimeFormat, s)
-		if got, ok := parseFixedDate(s); ok {
-			require.NoError(t, err)
-			require.True(t, want.Equal(got), "got %v, want %v", got, want)
-		} else if err == nil {
-			require.NotEqual(t, s, want.Format(http.TimeFormat), "the usual form was refused")
 		}
 	})
 }

@@ -1,7 +1,6 @@
 package dialect
 
 import (
-	"bytes"
 	"strings"
 	"time"
 )
@@ -40,6 +39,7 @@ type trait uint16
 const (
 	inMillis   trait = 1 << iota // a bare number is in milliseconds
 	byCategory                   // each wait is followed by what it applies to
+	metaUsage                    // the value is Meta's account of usage, in JSON
 	qualified                    // tells its quota from others
 	refilling                    // is of a family of token buckets
 	saysRate
@@ -65,106 +65,55 @@ func (n *name) tick() time.Duration {
 	return time.Second
 }
 
-// parse reads a header's name into a zero n. The most usual names are spared
-// the cost of being read word by word.
-func (n *name) parse(key string) {
-	rest, x := strings.CutPrefix(key, "X-")
-	switch rest {
-	case "Ratelimit-Remaining":
-		n.role = roleRemaining
-	case "Ratelimit-Used":
-		n.role = roleUsed
-	case "Ratelimit", "Ratelimit-Limit":
-		n.role = roleLimit
-	case "Ratelimit-Policy":
-		n.role = rolePolicy
-	case "Ratelimit-Reset":
-		n.role = roleReset
-	default:
-		n.parseWords(key)
-		return
+// parseName reads a header's name.
+func parseName(key string) name {
+	if len(key) > maxName {
+		return name{}
 	}
-	n.traits = saysRate | saysLimit
-	if x {
-		n.family = prefixX
+	lower := strings.ReplaceAll(strings.ToLower(key), "_", "-")
+	// These words are roles only here: elsewhere they tell quotas apart.
+	switch lower {
+	case "x-ratelimit-bucket", "x-ratelimit-resource", "x-ratelimit-name",
+		"x-rate-limit-bucket", "x-rate-limit-resource", "x-rate-limit-name":
+		return name{role: roleBucket}
+	case "x-ratelimit-scope", "x-rate-limit-scope":
+		return name{role: roleScope}
+	case "x-ratelimit-global", "x-rate-limit-global":
+		return name{role: roleGlobal}
+	case "x-sentry-rate-limits":
+		return name{role: roleWait, traits: byCategory}
+	case "x-business-use-case-usage":
+		return name{role: roleWait, traits: metaUsage}
 	}
+	if !hasKeyword(lower) {
+		return name{}
+	}
+	var p phrase
+	for word := range strings.SplitSeq(lower, "-") {
+		p.add(word)
+	}
+	p.conclude()
+	return p.name
 }
 
 // hasKeyword reports whether a lower-case name has one of the words without
 // which it is not read.
-func hasKeyword(lower []byte) bool {
-	has := func(word string) bool { return bytes.Contains(lower, []byte(word)) }
+func hasKeyword(lower string) bool {
+	has := func(word string) bool { return strings.Contains(lower, word) }
 	return has("limit") || has("retry") || has("quota") || has("reset") || has("remain")
-}
-
-// mayMatter rules out, in a few nanoseconds, nearly every name that hasKeyword
-// would, which halves the cost of reading an ordinary response. Wherever five
-// letters lie, three are centered on a multiple of three.
-func mayMatter(key string) bool {
-	if len(key) > maxName {
-		return false
-	}
-	for i := 3; i+1 < len(key); i += 3 {
-		switch string([]byte{key[i-1] | 0x20, key[i] | 0x20, key[i+1] | 0x20}) {
-		case "lim", "imi", "mit", "ret", "etr", "try", "quo", "uot", "ota", "res", "ese", "set", "rem", "ema", "mai":
-			return true
-		}
-	}
-	return false
-}
-
-// parseWords reads a name of at most maxName bytes.
-func (n *name) parseWords(key string) {
-	var buf [maxName]byte
-	lower := buf[:len(key)]
-	for i := range lower {
-		c := key[i]
-		if 'A' <= c && c <= 'Z' {
-			c += 'a' - 'A'
-		} else if c == '_' {
-			c = '-'
-		}
-		lower[i] = c
-	}
-	if !hasKeyword(lower) {
-		return
-	}
-
-	// These words are roles only here: elsewhere they tell quotas apart.
-	switch string(lower) {
-	case "x-ratelimit-bucket", "x-ratelimit-resource", "x-ratelimit-name",
-		"x-rate-limit-bucket", "x-rate-limit-resource", "x-rate-limit-name":
-		n.role = roleBucket
-	case "x-ratelimit-scope", "x-rate-limit-scope":
-		n.role = roleScope
-	case "x-ratelimit-global", "x-rate-limit-global":
-		n.role = roleGlobal
-	case "x-sentry-rate-limits":
-		n.role, n.traits = roleWait, byCategory
-	default:
-		p, start := phrase{name: n}, 0
-		for i, c := range lower {
-			if c == '-' {
-				p.add(lower[start:i])
-				start = i + 1
-			}
-		}
-		p.add(lower[start:])
-		n.conclude()
-	}
 }
 
 // A phrase is a name being read.
 type phrase struct {
-	*name
+	name
 	number int64 // the previous word, if it was a number
 	side   unit  // unitInputTokens or unitOutputTokens, after "input" or "output"
 }
 
 // add takes in a word. Those that the headers of one quota need not share stay
 // out of the family.
-func (p *phrase) add(word []byte) {
-	switch string(word) {
+func (p *phrase) add(word string) {
+	switch word {
 	case "x":
 		p.family += prefixX
 	case "rate":
@@ -216,17 +165,17 @@ func (p *phrase) setRole(r role) {
 }
 
 // qualify takes in a word that tells one quota from another.
-func (p *phrase) qualify(word []byte) {
+func (p *phrase) qualify(word string) {
 	number := p.number
 	p.number = 0
-	if string(word) == "seconds" && number == 0 { // the unit of the value, whatever its role
+	if word == "seconds" && number == 0 { // the unit of the value, whatever its role
 		p.unit = unitSeconds
 		return
 	}
 	p.traits |= qualified
 	p.family += hash(word)
 
-	switch string(word) {
+	switch word {
 	case "requests", "request", "req", "calls", "call":
 		p.traits |= saysCalls | saysUnit
 	case "quota", "throttle", "throttling", "api", "info":
@@ -255,21 +204,20 @@ func (p *phrase) qualify(word []byte) {
 
 // split looks inside a word, as canonical keys lose the capitals that set off
 // the parts of "ReadRateLimit", "AppMinLimit" and "ConcurrentRemaining".
-func (p *phrase) split(word []byte, number int64) {
-	if bytes.Contains(word, []byte("concurren")) {
+func (p *phrase) split(word string, number int64) {
+	if strings.Contains(word, "concurren") {
 		p.traits |= vetoed
 	}
-	if stem, ok := bytes.CutSuffix(word, []byte("limit")); ok {
+	if stem, ok := strings.CutSuffix(word, "limit"); ok {
 		p.traits |= saysLimit
-		if bytes.HasSuffix(stem, []byte("rate")) {
+		if strings.HasSuffix(stem, "rate") {
 			p.traits |= saysRate
 		}
-		word = bytes.TrimPrefix(stem, []byte("app"))
+		word = strings.TrimPrefix(stem, "app")
 	}
-	short := string(word[:min(len(word), 16)]) // short enough for the stack
-	if n, ok := parseCount(short); ok {
+	if n, ok := parseCount(word); ok {
 		p.number = n
-	} else if window := parseSpan(short, number); window > 0 {
+	} else if window := parseSpan(word, number); window > 0 {
 		p.window = window
 	}
 }
@@ -303,9 +251,9 @@ func (n *name) conclude() {
 const prefixX = 1
 
 // hash is FNV-1a. A family is a sum of hashes, so word order does not matter.
-func hash(word []byte) uint64 {
+func hash(word string) uint64 {
 	h := uint64(14695981039346656037)
-	for _, c := range word {
+	for _, c := range []byte(word) {
 		h = (h ^ uint64(c)) * 1099511628211
 	}
 	return h

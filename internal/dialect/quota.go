@@ -52,7 +52,7 @@ func (qs quotas) read(f *field, t *timeline) quotas {
 		at := slot{index: list.index}
 		q := qs.find(f.family, at)
 		if q == nil && f.role >= roleWindow { // "Requests-Left" may go with a plain "Reset"
-			q = qs.find(f.family+hash([]byte("requests")), at)
+			q = qs.find(f.family+hash("requests"), at)
 		}
 		if q == nil && f.role == roleReset && len(qs) < maxQuotas {
 			qs = append(qs, quota{slot: at, from: f.name, key: f.key, remaining: unknown, used: unknown})
@@ -134,10 +134,6 @@ func (q *quota) complete() {
 	case q.remaining != unknown && q.limit == 0:
 		q.limit = max(q.used+q.remaining, 0)
 	}
-	// Zeros all round are how a gateway says that there is no quota.
-	if q.zeroLimit && q.limit == 0 && q.remaining == 0 && q.reset.after <= 0 {
-		q.remaining = unknown
-	}
 	q.window = cmp.Or(q.window, q.from.window)
 	q.unit = cmp.Or(q.unit, q.from.unit.String())
 	q.refills = q.refills || q.from.has(refilling)
@@ -152,6 +148,10 @@ func (q *quota) complete() {
 		}
 	}
 }
+
+// isVoid reports whether q has a limit of 0. That is how Tyk and Brave Search say
+// that there is no such quota, and how Okta marks a refusal for concurrency.
+func (q *quota) isVoid() bool { return q.zeroLimit && q.limit == 0 && q.remaining == 0 }
 
 // restates reports whether q is other again, in a second dialect. Only a quota
 // with nothing to its name can be: two others may be equal by chance.
@@ -190,33 +190,33 @@ func (q *quota) name() string {
 	return q.key + q.label
 }
 
-// report appends the tightest quotas to buf. It also returns the time until the
-// latest reset of those that do not say how much is left.
-func (qs quotas) report(t *timeline, buf []Reading) (_ []Reading, loneReset time.Duration) {
-	kept := qs[:0]
+// report returns the tightest quotas, and the time until the latest reset of
+// those that do not say how much is left.
+func (qs quotas) report(t *timeline) (readings []Reading, loneReset time.Duration) {
+	anySized := slices.ContainsFunc(qs, func(q quota) bool { return q.limit > 0 })
+	var kept quotas
 	for i := range qs {
 		q := &qs[i]
 		q.complete()
 		switch {
 		case strings.HasPrefix(q.unit, "concurren"):
-		case q.remaining == unknown:
+		case q.isVoid() && anySized: // a refusal is by one of those
+		case q.isVoid(), q.remaining == unknown:
 			loneReset = max(loneReset, t.local(q.reset).after)
 		case !kept.merge(q):
 			kept = append(kept, *q)
 		}
 	}
-	if len(kept) > 1 {
-		slices.SortStableFunc(kept, func(a, b quota) int { return cmp.Compare(a.remaining, b.remaining) })
-	}
-	for i := 0; i < len(kept) && len(buf) < MaxReadings; i++ {
+	slices.SortStableFunc(kept, func(a, b quota) int { return cmp.Compare(a.remaining, b.remaining) })
+	for i := 0; i < len(kept) && len(readings) < MaxReadings; i++ {
 		q := &kept[i]
 		r := Reading{Name: q.name(), Unit: q.unit, Limit: q.limit, Remaining: q.remaining, Window: q.window, Refills: q.refills}
 		if reset := t.local(q.reset); reset.stated() {
 			r.Reset, r.Grain = t.now.Add(reset.after), reset.grain
 		}
-		if !slices.ContainsFunc(buf, func(old Reading) bool { return old.Name == r.Name }) {
-			buf = append(buf, r)
+		if !slices.ContainsFunc(readings, func(old Reading) bool { return old.Name == r.Name }) {
+			readings = append(readings, r)
 		}
 	}
-	return buf, loneReset
+	return readings, loneReset
 }

@@ -188,7 +188,13 @@ var quotaTests = []struct {
 		X-Rate-Limit-Limit: 0
 		X-Rate-Limit-Remaining: 0
 		X-Rate-Limit-Reset: 1773489608`,
-		[]string{"X-Rate-Limit-Remaining 0/0 in 8s±1s"}},
+		nil},
+	{"Brave Search, with no monthly limit", `
+		X-RateLimit-Limit: 50, 0
+		X-RateLimit-Policy: 50;w=1, 0;w=2678400
+		X-RateLimit-Remaining: 49, 0
+		X-RateLimit-Reset: 1, 1400000`,
+		[]string{"X-Ratelimit-Remaining 49/50 in 1s±1s per 1s"}},
 	{"Zendesk", `
 		x-rate-limit: 700
 		x-rate-limit-remaining: 699

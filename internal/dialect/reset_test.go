@@ -27,7 +27,8 @@ func TestResetWithoutRemainder(t *testing.T) {
 
 func TestLimitOfZeroIsNoQuota(t *testing.T) {
 	assert.Empty(t, read(headers("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 0")).Readings)
-	assert.Len(t, read(headers("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 30")).Readings, 1)
+	assert.Equal(t, Signals{Reset: 30 * sec}, read(headers("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 30")))
+	assert.Zero(t, read(headers("X-RateLimit-Limit: 5, 0\nX-RateLimit-Remaining: 3, 0\nX-RateLimit-Reset: 1, 30")).Reset)
 	assert.Len(t, read(headers("X-RateLimit-Limit: 0\nX-RateLimit-Remaining: 5")).Readings, 1)
 	assert.Len(t, read(headers("X-RateLimit-Remaining: 0")).Readings, 1)
 }

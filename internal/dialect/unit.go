@@ -26,10 +26,10 @@ func (u unit) String() string {
 }
 
 // unitNamed returns unitRequests for a word that is not a unit.
-func unitNamed(word []byte, side unit) unit {
+func unitNamed(word string, side unit) unit {
 	for u := unitTokens; u < unitSeconds; u++ {
 		switch {
-		case string(word) != u.String():
+		case word != u.String():
 		case u == unitTokens:
 			return max(u, side)
 		case u == unitImages && side == unitInputTokens:

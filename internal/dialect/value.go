@@ -25,7 +25,7 @@ func digits(s string) (n int64, rest string) {
 }
 
 // parseDecimal reads digits with an optional fraction, returned in billionths.
-// Unlike strconv it refuses signs, NaN and Inf, and fails without allocating.
+// Unlike strconv it refuses signs, NaN and Inf.
 func parseDecimal(s string) (whole, nanos int64, ok bool) {
 	whole, rest := digits(s)
 	if len(rest) == len(s) || rest != "" && rest[0] != '.' {

@@ -1,6 +1,29 @@
 package dialect
 
-import "strings"
+import (
+	"encoding/json"
+	"strings"
+	"time"
+)
+
+// timeToRegainAccess returns the longest block in Meta's account of usage, which
+// gives it in minutes, and as 0 when there is none.
+func timeToRegainAccess(lines []string) (longest moment) {
+	for _, line := range lines {
+		var usage map[string][]struct {
+			Minutes json.Number `json:"estimated_time_to_regain_access"`
+		}
+		_ = json.Unmarshal([]byte(line), &usage) // what does not fit is left out
+		for _, uses := range usage {
+			for _, use := range uses {
+				if wait := parseWindow(string(use.Minutes), time.Minute); wait > longest.after {
+					longest = moment{after: wait, grain: time.Second}
+				}
+			}
+		}
+	}
+	return longest
+}
 
 // Resource returns the part of a URL path that splits a Discord-style bucket:
 // the top-level channel, guild or webhook, as in "channels/41". It returns ""

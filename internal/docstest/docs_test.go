@@ -14,7 +14,7 @@ func manual(t *testing.T) []page {
 	require.NoError(t, err)
 	require.NotEmpty(t, names)
 	var pages []page
-	for _, name := range append(names, "README.md") {
+	for _, name := range append(names, "README.md", "CHANGELOG.md", "politefile/FORMAT.md", "politeredis/FORMAT.md") {
 		if p, err := readPage(name); assert.NoError(t, err) {
 			pages = append(pages, p)
 		}

@@ -49,6 +49,8 @@ func TestRecordThatLooksLikeGraphQLIsStoredOnce(t *testing.T) {
 		"api/reports.create":         {report, says(200, typeJSON).with(stored)},
 		"projects/graphql/incidents": {report, says(200, typeJSON).with(stored)},
 		"v1/saved-queries":           {`{"query":"query Q {viewer{id}}"}`, says(502)},
+		"graphql/saved-queries":      {`{"query":"{ a }"}`, says(502)},
+		"jobs":                       {`{"operationName":"import","file":"a.csv"}`, says(200, typeJSON).with(report)},
 		"imports":                    {`[1,2]`, says(400).with(`{"created":[1],"errors":[{"type":"rate_limited"}]}`)},
 	} {
 		underPolicy(t, polite.Policy{}, func(r *rig) {
@@ -113,7 +115,7 @@ func TestPassingRefusalIsNotTakenForALastingOne(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			underPolicy(t, polite.Policy{}, func(r *rig) {
 				r.on("a", reply)
-				e := r.do(r.ctx, "POST a")
+				e := r.do(r.ctx, "PUT a")
 				assert.Equal(r, 200, e.code)
 				assert.Less(r, e.at, 2*sec)
 			})

@@ -24,6 +24,7 @@ const (
 	awsThrottleBody  = `<ErrorResponse><Error><Code>Throttling</Code><Message>Rate exceeded</Message></Error></ErrorResponse>`
 	graphQLLimitBody = `{"errors":[{"type":"RATE_LIMITED","message":"API rate limit exceeded"}]}`
 	outOfCreditBody  = `{"error":{"type":"insufficient_quota","code":"insufficient_quota"}}`
+	evictionBody     = `{"kind":"Status","status":"Failure","reason":"TooManyRequests","details":{"causes":[{"reason":"DisruptionBudget"}]},"code":429}`
 	mutationBody     = `{"query":"mutation{pay(id:1){id} notify(id:1){id}}"}`
 	typeJSON         = "Content-Type: application/json"
 )
@@ -47,6 +48,10 @@ func TestRefusalInAnyVoiceRepeatsAWrite(t *testing.T) {
 		"GraphQL, elsewhere": {"v2", says(200).with(graphQLLimitBody), backoff},
 		"Slack":              {"api/chat.postMessage", says(200, typeJSON, "Retry-After: 9").with(`{"ok":false,"error":"ratelimited"}`), 9 * sec},
 		"Slack, in a header": {"hook", says(200, "X-Slack-Failure: ratelimited"), backoff},
+		"Lambda":             {"invocations", says(502, "X-Amzn-ErrorType: EC2ThrottledException").with(`{"Type":"Service","Message":"Throttled"}`), backoff},
+		"DynamoDB":           {"tables", says(400).with(`{"__type":"a#LimitExceededException","message":"Only 500 operations may run simultaneously"}`), backoff},
+		"Alibaba":            {"chat", says(429).with(`{"error":{"message":"See https://example.com/error-code#token-limit","code":"insufficient_quota"}}`), backoff},
+		"too large for now":  {"upload", says(413, "Retry-After: 2").with(`{}`), 2 * sec},
 		"overload":           {"messages", says(529), backoff},
 		"a ban":              {"order", says(418, "Retry-After: 120"), 120 * sec},
 		"too early":          {"order", says(425), backoff},
@@ -118,16 +123,18 @@ func TestWhatNoWaitCuresComesBackAtOnceAndHoldsNothing(t *testing.T) {
 		reply  scripted
 		policy polite.Policy
 	}{
-		"out of credit":      {reply: says(429).with(outOfCreditBody)},
-		"too large":          {reply: says(429, spent).with(`{"error":{"message":"Request too large for m: Limit 5, Requested 9."}}`)},
-		"a day's quota":      {reply: says(403).with(googleDailyBody)},
-		"a far reset":        {reply: says(429, "Retry-After: 30000").with(`{"message":"You have reached your daily limit."}`)},
-		"a day's, by header": {reply: says(429, "X-RateLimit-Limit-Day: 100", "X-RateLimit-Remaining-Day: 0")},
-		"told not to":        {reply: says(429, "X-Should-Retry: false", "Retry-After: 20")},
-		"the user's verdict": {reply: says(429, "Retry-After: 20", spent), policy: polite.Policy{CheckRetry: never}},
-		"Jira's 403":         {reply: says(403, "Retry-After: 0", "X-RateLimit-Remaining: 400")},
-		"Linode's 403":       {reply: says(403, "Retry-After: 8", "RateLimit: limit=400, remaining=387, reset=9").with(`{"errors":[{"reason":"No"}]}`)},
-		"Discord's 403":      {reply: says(403, spent).with(`{"message":"Missing Permissions","code":50013}`)},
+		"out of credit":          {reply: says(429).with(outOfCreditBody)},
+		"too large":              {reply: says(429, spent).with(`{"error":{"message":"Request too large for m: Limit 5, Requested 9."}}`)},
+		"a day's quota":          {reply: says(403).with(googleDailyBody)},
+		"Vercel's challenge":     {reply: says(429, "X-Vercel-Mitigated: challenge").with("<html>Checking your browser</html>")},
+		"Cloudflare's challenge": {reply: says(503, "Cf-Mitigated: challenge", "Retry-After: 8")},
+		"a blocked eviction":     {reply: says(429, "Retry-After: 10").with(evictionBody)},
+		"a day's, by header":     {reply: says(429, "X-RateLimit-Limit-Day: 100", "X-RateLimit-Remaining-Day: 0")},
+		"told not to":            {reply: says(429, "X-Should-Retry: false", "Retry-After: 20")},
+		"the user's verdict":     {reply: says(429, "Retry-After: 20", spent), policy: polite.Policy{CheckRetry: never}},
+		"Jira's 403":             {reply: says(403, "Retry-After: 0", "X-RateLimit-Remaining: 400")},
+		"Linode's 403":           {reply: says(403, "Retry-After: 8", "RateLimit: limit=400, remaining=387, reset=9").with(`{"errors":[{"reason":"No"}]}`)},
+		"Discord's 403":          {reply: says(403, spent).with(`{"message":"Missing Permissions","code":50013}`)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			tc.policy.Scope = polite.ScopeHost // so that any hold would show
@@ -154,10 +161,11 @@ func TestDoubtfulRefusalIsTriedOnceMoreAndHoldsNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			underPolicy(t, polite.Policy{Scope: polite.ScopeHost}, func(r *rig) {
 				r.always("a", reply)
-				call := r.start(r.ctx, "POST a")
+				assert.Zero(r, r.do(r.ctx, "POST a").at, "a write is handed back")
+				call := r.start(r.ctx, "PUT a")
 				assert.Zero(r, r.do(r.ctx, "b").at)
 				r.afterWait(20*sec, call().at)
-				assert.Len(r, r.times("a"), 2)
+				assert.Len(r, r.times("a"), 1+2)
 			})
 		})
 	}

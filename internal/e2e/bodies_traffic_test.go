@@ -219,7 +219,7 @@ func TestOverloadTeachesNoPace(t *testing.T) {
 func TestUnexplained403IsALimitOnceAWaitHasCuredIt(t *testing.T) {
 	api := bucketSaying(10, says(403, "Retry-After: 1").with(`{"error":"Forbidden"}`))
 	underConfig(t, polite.Config{Base: api}, func(r *rig) {
-		assert.LessOrEqual(r, r.voicedJob(1500, "POST items"), 8, "only calls of the first round")
+		assert.LessOrEqual(r, r.voicedJob(1500, "PUT items"), 8, "only calls of the first round")
 		assert.Less(r, api.refused, 75)
 	})
 }

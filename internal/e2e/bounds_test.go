@@ -24,7 +24,8 @@ import (
 
 const (
 	boundsMiB    = 1 << 20
-	boundsQuotas = 200_000 // the documented cap
+	boundsQuotas = 50_000 // the documented cap
+	boundsBytes  = 256e6  // and what they may take in all
 )
 
 // boundsHeap returns the bytes that are in use.
@@ -143,7 +144,7 @@ func (f boundsFlood) run(t *testing.T, calls int) {
 			}
 		}
 		t.Logf("%d calls: at most %d MiB in use, %d bytes a quota", calls, peak/boundsMiB, peak/boundsQuotas)
-		assert.Less(t, peak, int64(boundsQuotas*1280))
+		assert.Less(t, peak, int64(boundsBytes))
 		assert.LessOrEqual(t, len(transport.Snapshot()), boundsQuotas)
 		for _, to := range paused {
 			assert.ErrorAs(t, to.get(transport), new(*polite.WaitError), "%v is no longer paused", to)
@@ -220,7 +221,8 @@ func TestBoundsHeaders(t *testing.T) {
 					resp.Header.Set("Retry-After", "3000")
 					allocated := boundsAllocated(func() { err = to.get(transport) })
 					require.NoError(t, err)
-					assert.Less(t, allocated, uint64(boundsMiB/8))
+					const nameCopy = 48 // each name is lowered to be read, and its value is not copied
+					assert.Less(t, allocated, uint64(boundsMiB/8+nameCopy*len(resp.Header)))
 				}
 				resp = nil
 				assert.Less(t, boundsHeap()-empty, int64(boundsMiB/8), "headers are kept")

@@ -134,7 +134,7 @@ func TestFleetObeysOneMembersPause(t *testing.T) {
 }
 
 func TestFleetPauseBeyondMaxPauseEndsCalls(t *testing.T) {
-	inFleet(t, 2, polite.Config{}, func(_ *memoryStore, rigs []*rig) {
+	inFleet(t, 2, polite.Config{Default: polite.Policy{Scope: polite.ScopeHost}}, func(_ *memoryStore, rigs []*rig) {
 		a, b := rigs[0], rigs[1]
 		a.on("refused", says(429, "Retry-After: 1800"))
 		a.do(a.ctx, "refused")

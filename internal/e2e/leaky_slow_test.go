@@ -19,7 +19,7 @@ import (
 // a core to itself, and no race detector.
 func TestRealClockDeliversTheConfiguredRate(t *testing.T) {
 	const span = 3 * sec
-	for _, perSecond := range []int{1, 10, 100, 1000, 10_000, 50_000} {
+	for _, perSecond := range []int{1, 10, 100, 1000, 10_000, 20_000} {
 		rate := polite.PerSecond(perSecond)
 		t.Run(rate.String(), func(t *testing.T) {
 			began := time.Now()

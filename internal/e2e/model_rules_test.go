@@ -23,13 +23,15 @@ func (w *modelWorld) checkSend(c *modelCall, a *modelAttempt) {
 	}
 	w.check(!w.full(w.config.home(spec)), "call %d exceeds MaxInFlight", c.id)
 	for _, p := range w.pauses {
-		during := a.at.After(p.from) && a.at.Before(p.until) && (p.kind == "" || p.kind == c.kind())
+		during := a.at.After(p.from) && a.at.Before(p.until) && (p.kind == "" || p.kind == c.kind()) && (p.only == nil || p.only == c)
 		w.check(!during || !slices.Contains(scopes, p.scope), "call %d is sent during the pause of %+v", c.id, p.scope)
 	}
 
 	if len(c.attempts) > 0 {
 		w.check(!c.NoRetry && !c.NoWait, "call %d is retried against its wish", c.id)
-		w.check(a.key == c.attempts[0].key, "call %d changed its key", c.id)
+		// A key that is not relied on is replaced once two answers to it are alike.
+		mayChange := !c.OwnKey && c.config.Keys != polite.KeysTrusted && len(c.attempts) >= 2
+		w.check(mayChange || a.key == c.attempts[0].key, "call %d changed its key", c.id)
 		return
 	}
 	w.check(!c.NoWait || a.at.Equal(c.started), "call %d waited against its wish", c.id)
@@ -60,6 +62,7 @@ func (w *modelWorld) full(scope modelScope) bool {
 func (w *modelWorld) checkReturn(c *modelCall, resp *http.Response, err error) {
 	_, waitErr := errors.AsType[*polite.WaitError](err)
 	unsent := waitErr || errors.Is(err, polite.ErrQueueFull) || errors.Is(err, polite.ErrCostTooHigh)
+	w.overloaded = w.overloaded || c.Timeout > 0 && (resp == nil || resp.StatusCode != http.StatusOK)
 	w.check((resp == nil) != (err == nil), "call %d got %v and %v", c.id, resp, err)
 	if len(c.attempts) == 0 {
 		w.check(unsent || c.canceled && errors.Is(err, context.Canceled), "call %d was not sent, and got %v", c.id, err)
@@ -87,7 +90,8 @@ func (w *modelWorld) tooCostly(c *modelCall) bool {
 }
 
 // checkOrder finds calls that were overtaken by an equal or lesser one. Calls
-// are compared while the same quotas have governed both.
+// are compared while the same quotas have governed both. Once calls are being lost
+// for want of time, those with deadlines have no order.
 func (w *modelWorld) checkOrder() {
 	for _, b := range w.calls {
 		if len(b.attempts) == 0 || b.attempts[0].tick < w.checked {
@@ -97,7 +101,8 @@ func (w *modelWorld) checkOrder() {
 			alike := a.Host == b.Host && a.Tenant == b.Tenant && a.Method == b.Method && a.Path == b.Path
 			outranks := cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(b.id, a.id)) > 0
 			settled := min(a.tick, b.tick) > w.regrouped
-			w.check(!alike || !outranks || !settled || !a.queued() || a.tick >= b.attempts[0].tick, "call %d overtook call %d", b.id, a.id)
+			shed := a.Priority == b.Priority && max(a.Timeout, b.Timeout) > 0 && w.overloaded
+			w.check(!alike || !outranks || !settled || shed || !a.queued() || a.tick >= b.attempts[0].tick, "call %d overtook call %d", b.id, a.id)
 		}
 	}
 	w.checked = w.tick

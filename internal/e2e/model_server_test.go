@@ -33,6 +33,7 @@ type modelAttempt struct {
 }
 
 type modelPause struct {
+	only        *modelCall // if not nil, it binds no other
 	scope       modelScope
 	kind        string // if not empty, the only calls that it is certain to hold
 	from, until time.Time
@@ -191,9 +192,15 @@ func (w *modelWorld) depart(c *modelCall, a *modelAttempt, reply modelReply, res
 		scope = a.config.bucket(&c.modelCallSpec)
 	}
 	pause := modelPause{scope: scope, from: time.Now(), until: time.Now().Add(reply.Wait)}
+	if reply.Stalls {
+		pause.from = pause.from.Add(500 * time.Millisecond) // for so long its body is awaited
+	}
 	wholeRoute := scope.Route != "" && reply.Kind != modelBucketSpent
 	if a.config.Scope == polite.ScopeInferred && !reply.Global && !wholeRoute {
 		pause.kind = c.kind()
+	}
+	if min(a.config.Learning, w.config.Learning) <= polite.LearnAll && !reply.Global {
+		pause.only = c // others may go, where such waits have proved to be for one call
 	}
 	w.pauses = append(w.pauses, pause)
 }

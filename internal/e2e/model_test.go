@@ -64,18 +64,19 @@ type modelWorld struct {
 	began      time.Time
 	timerFired bool
 
-	mu        sync.Mutex
-	config    *modelConfig
-	tick      int // counts the moments at which everything had come to rest
-	checked   int // the tick of the last checkOrder
-	updated   int // the tick of the last Update
-	regrouped int // and of the last that moved calls between quotas
-	calls     []*modelCall
-	bodies    []*modelBody
-	ledger    modelLedger
-	pauses    []modelPause
-	log       []string
-	broken    string // the first rule that was
+	mu         sync.Mutex
+	config     *modelConfig
+	tick       int  // counts the moments at which everything had come to rest
+	checked    int  // the tick of the last checkOrder
+	updated    int  // the tick of the last Update
+	regrouped  int  // and of the last that moved calls between quotas
+	overloaded bool // a call with a deadline has not been served
+	calls      []*modelCall
+	bodies     []*modelBody
+	ledger     modelLedger
+	pauses     []modelPause
+	log        []string
+	broken     string // the first rule that was
 }
 
 func (w *modelWorld) logf(format string, args ...any) {
@@ -214,7 +215,8 @@ func (w *modelWorld) update(c *modelConfig) {
 }
 
 // poke makes every waiting call look again at what holds it. If one can go,
-// and not because another has left, its wake-up had been lost.
+// and not because another has left, its wake-up had been lost. A call that costs
+// nothing may only have moved to a line whose turn it is.
 func (w *modelWorld) poke() {
 	before := make(map[*modelCall]int) // attempts of the calls in progress
 	w.locked(func() {
@@ -228,7 +230,7 @@ func (w *modelWorld) poke() {
 	w.locked(func() {
 		went, left := false, false
 		for c, attempts := range before {
-			went = went || len(c.attempts) > attempts
+			went = went || len(c.attempts) > attempts && c.Requests > 0
 			left = left || len(c.attempts) == attempts && c.returned
 		}
 		w.check(!went || left, "a call was left waiting although it could go")

@@ -158,6 +158,15 @@ func TestSpentBucketHoldsNewIDsOnItsRoute(t *testing.T) {
 	})
 }
 
+func TestWaitingCallsMoveWhenAHostFirstNamesABucket(t *testing.T) {
+	underPolicy(t, polite.Policy{}, func(r *rig) {
+		r.on("a", says(200, "RateLimit: limit=50, remaining=0, reset=20"))
+		r.on("b", inBucket("b", 40).after(sec))
+		r.queue("a", "a", "b")
+		assert.Equal(r, []time.Duration{0, sec}, r.times("a"))
+	})
+}
+
 func TestDiscordScopes(t *testing.T) {
 	discord := func(code, remaining int, more ...string) scripted {
 		return says(code, append(more, "X-RateLimit-Bucket: abcd", "X-RateLimit-Limit: 5",

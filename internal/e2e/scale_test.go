@@ -109,20 +109,3 @@ func TestBoundsWorkOfACallInALongQueue(t *testing.T) {
 		})
 	}
 }
-
-func TestPlainGetAllocatesNothing(t *testing.T) {
-	reported := headerOf("X-RateLimit-Limit: 1000000", "X-RateLimit-Remaining: 999999", "X-RateLimit-Reset: 3600")
-	for name, header := range map[string]http.Header{"no headers": {}, "quota headers": reported} {
-		resp := &http.Response{StatusCode: http.StatusOK, Header: header, Body: http.NoBody}
-		transport, err := polite.New(polite.Config{
-			Base:    baseFunc(func(*http.Request) (*http.Response, error) { return resp, nil }),
-			Default: paced(polite.Rate{N: 1e9, Per: sec, Burst: 1e9}),
-		})
-		require.NoError(t, err)
-		req, err := http.NewRequest(http.MethodGet, "https://api.test/items/1", nil)
-		require.NoError(t, err)
-		req.Header.Set("Authorization", "Bearer dummy")
-		assert.Zero(t, testing.AllocsPerRun(200, func() { _, err = transport.RoundTrip(req) }), name)
-		assert.NoError(t, err)
-	}
-}

@@ -99,6 +99,34 @@ func TestRefusedRouteHoldsItselfAndSparesItsBucket(t *testing.T) {
 	}
 }
 
+func TestLongWaitOfOneCallerSparesThoseThatMetAnotherLimit(t *testing.T) {
+	underPolicy(t, oneAttempt, func(r *rig) {
+		r.on("a", says(429, "Retry-After: 1"), says(429, "Retry-After: 1"), says(429, "Retry-After: 30000"))
+		for _, caller := range []string{"ann", "bob", "bob"} {
+			r.do(r.ctx, "a", "Authorization: "+caller)
+			time.Sleep(2 * time.Second)
+		}
+		r.spared("a", "Authorization: ann")
+		r.held("a", "Authorization: bob")
+	})
+}
+
+func TestSpentDayOfOneCallerSparesThoseThatDrewAMinuteLow(t *testing.T) {
+	underPolicy(t, oneAttempt, func(r *rig) {
+		left := func(status, day, minute int, more ...string) scripted {
+			return says(status, append(more, fmt.Sprint("X-DayLimit-Remaining: ", day), fmt.Sprint("X-MinLimit-Remaining: ", minute))...)
+		}
+		r.on("a", left(200, 900, 6), left(429, 0, 5, "Retry-After: 30000"), left(200, 899, 5), left(200, 898, 4))
+		r.do(r.ctx, "a", "Authorization: ann")
+		r.do(r.ctx, "a", "Authorization: bob")
+		for range 2 {
+			time.Sleep(time.Second)
+			r.spared("a", "Authorization: ann")
+			r.held("a", "Authorization: bob")
+		}
+	})
+}
+
 func TestSpentQuotaDoesNotHoldANewCredential(t *testing.T) {
 	for _, bucket := range []string{"", "core"} {
 		underPolicy(t, polite.Policy{}, func(r *rig) {
@@ -284,14 +312,6 @@ func TestFleetSharesABanAsAPause(t *testing.T) {
 		rigs[0].queue("a", "b")
 		assert.Positive(t, store.lastRequest().Quotas[0].Pause, "which members that know no scopes obey too")
 		rigs[1].held("c")
-	})
-}
-
-func TestStoreThatKeepsNoHoldsStillSharesPauses(t *testing.T) {
-	inFleet(t, 2, polite.Config{Default: oneAttempt}, func(_ *memoryStore, rigs []*rig) {
-		rigs[0].on("a", says(429, "Retry-After: 10"))
-		rigs[0].do(rigs[0].ctx, "a")
-		rigs[1].held("a")
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/mono"
 )
@@ -49,106 +50,118 @@ const (
 	// minAskGap keeps a store that grants nothing from being asked in a loop.
 	minAskGap = time.Millisecond
 
+	// denialLasts is how long calls are turned away on one answer. Each further one
+	// tells a store that has lost its record what is spent.
+	denialLasts = 100 * time.Millisecond
+
 	// timerSlack is how late a call may go that was waiting for its lease to begin.
 	timerSlack = 5 * time.Millisecond
 )
 
 // noteRoundTrip believes a shorter one at once, since a longer may have been
 // spent in a queue or on opening a connection.
-func (h *Host) noteRoundTrip(d time.Duration) {
+func (c *Client) noteRoundTrip(d time.Duration) {
 	const smoothing = 8
-	if h.answered.IsZero() || d < h.roundTrip {
-		h.roundTrip = d
+	if c.health.answered.IsZero() || d < c.roundTrip {
+		c.roundTrip = d
 	} else {
-		h.roundTrip += (d - h.roundTrip) / smoothing
+		c.roundTrip += (d - c.roundTrip) / smoothing
 	}
 }
 
 // lead is how long before a lease runs out the next is asked for.
-func (h *Host) lead() time.Duration { return h.roundTrip + h.roundTrip/4 }
+func (c *Client) lead() time.Duration { return c.roundTrip + c.roundTrip/4 }
 
 // span is how long a lease is to last. Rounded down to whole calls it still
 // lasts for half of that.
-func (h *Host) span() time.Duration { return min(max(2*h.lead(), minSpan), maxSpan) }
+func (c *Client) span() time.Duration { return min(max(2*c.lead(), minSpan), maxSpan) }
 
 // A Demand is the calls for which a lease is wanted.
 type Demand struct {
-	Call                  // the first
-	MaxWait time.Duration // that it can bear
-	Waiting int
-	Probing bool // they go one at a time
+	*gate.Call // the first
+	Waiting    int
+	Probing    bool // they go one at a time
 }
 
-// Ask gives back what is left of the leases for d on the first of quotas, and
-// returns the exchange that fetches another.
-func (h *Host) Ask(quotas []Report, d Demand, now mono.Time) *Exchange {
-	a := quotas[0].Account
-	if d.Reserve > 0 && a.background == nil {
-		a.background = new(leases)
+// maxWait returns how long call can wait.
+func maxWait(call *gate.Call, now mono.Time) time.Duration {
+	switch {
+	case call.NoWait:
+		return 0
+	case call.Latest.IsZero():
+		return limit.Forever
 	}
-	ls := a.leasesOf(d.Call)
-	h.moveOn(a, ls, now)
+	return max(0, call.Latest.Sub(now))
+}
+
+// Admit reports whether a call on p that no gate holds has the fleet's leave. If
+// not, a lease is asked for, and the gate of [Account.Lease] holds the call.
+func (c *Client) Admit(p Path, d Demand, now mono.Time) bool {
+	a := p[0]
+	ls, l := a.find(d.Call, now)
+	if l != nil || !c.onLease() {
+		return true
+	}
+	// What is left of its leases is of no use to this call, and goes back.
+	a.moveOn(ls, now)
 	if ls.current.granted > 0 {
-		h.moveOn(a, ls, now)
+		a.moveOn(ls, now)
 	}
-	a.durable = a.durable || slices.ContainsFunc(quotas, Report.isDurable)
-	calls := max(1, h.size(a, ls, d.Waiting))
+	x := c.ask(p, d, now)
+	r := &x.Request
+	r.Calls, r.MaxWait = max(1, r.Calls), maxWait(d.Call, now)
 	if d.Probing {
-		calls = 1
+		r.Calls = 1
 	}
-	tentative := d.MaxWait == limit.Forever && !ls.waitedLong
-	if tentative {
-		d.MaxWait = firstHorizon
+	if r.MaxWait == limit.Forever && !ls.waitedLong {
+		r.MaxWait, x.tentative = firstHorizon, true
 	}
-	x := h.ask(quotas, d, calls, now)
-	x.tentative = tentative
-	return x
+	return false
 }
 
-// RunsLow reports whether to call AskAhead, now that a call of d has been spent.
-func (h *Host) RunsLow(a *Account, d Demand, now mono.Time) bool {
+// runsLow reports whether to ask ahead, now that a call of d has been spent.
+func (c *Client) runsLow(a *Account, d Demand, now mono.Time) bool {
 	ls := a.leasesOf(d.Call)
-	if h.divided || d.Probing || ls == nil || !h.keepsAhead(ls) {
+	if c.health.divided() || d.Probing || !c.keepsAhead(ls) {
 		return false
 	}
 	asked := ls.asking || ls.ahead.granted > 0 || ls.current.last
-	return !asked && ls.current.used > 0 && ls.timeLeft(h.span(), now) <= h.lead() && h.size(a, ls, d.Waiting) > 0
+	return !asked && ls.current.used > 0 && ls.timeLeft(c.span(), now) <= c.lead() && c.size(a, ls, d.Waiting) > 0
 }
 
-// AskAhead returns the exchange that fetches the lease to follow the current one.
-// It takes no slot that is further off than the fleet's others would make it.
-func (h *Host) AskAhead(quotas []Report, d Demand, now mono.Time) *Exchange {
-	a := quotas[0].Account
-	ls := a.leasesOf(d.Call)
-	d.MaxWait = h.span()
-	x := h.ask(quotas, d, h.size(a, ls, d.Waiting), now)
-	x.ahead = true
-	return x
+// askAhead asks for the lease to follow the current one. It takes no slot that is
+// further off than the fleet's others would make it.
+func (c *Client) askAhead(p Path, d Demand, now mono.Time) {
+	x := c.ask(p, d, now)
+	x.Request.MaxWait, x.ahead = c.span(), true
 }
 
-func (h *Host) ask(quotas []Report, d Demand, calls int, now mono.Time) *Exchange {
-	x := h.TellSettled(quotas, now)
-	x.leases = quotas[0].Account.leasesOf(d.Call)
+func (c *Client) ask(p Path, d Demand, now mono.Time) *Exchange {
+	x, a := c.withSettled(p, now), p[0]
+	x.leases = a.leasesOf(d.Call)
 	x.leases.asking = true
+
 	r := &x.Request
-	r.Calls, r.Cost, r.MaxWait, r.Reserve = calls, withRequests(d.Cost), d.MaxWait, d.Reserve
-	if !slices.ContainsFunc(quotas, Report.isRated) {
-		r.Span = max(r.Span, min(unratedTrips*h.roundTrip, maxUnratedSpan))
+	a.durable = a.durable || slices.ContainsFunc(r.Quotas, Quota.isDurable)
+	r.Calls, r.Cost, r.Reserve = c.size(a, x.leases, d.Waiting), withRequests(d.Cost), d.Reserve
+	if !slices.ContainsFunc(p, (*Account).isRated) && r.Quotas[0].Pace == 0 {
+		r.Span = max(r.Span, min(unratedTrips*c.roundTrip, maxUnratedSpan))
 	}
+	c.agenda.send(x)
 	return x
 }
 
 // keepsAhead reports whether the way to the store is what would hold up the calls
 // of ls. When they have to wait for the fleet's others, that wait hides it.
-func (h *Host) keepsAhead(ls *leases) bool {
-	return h.roundTrip >= distant && ls.steady >= steadyRun && ls.backlog <= h.span()
+func (c *Client) keepsAhead(ls *leases) bool {
+	return c.roundTrip >= distant && ls.steady >= steadyRun && ls.backlog <= c.span()
 }
 
 // size returns how many calls the next lease is to have.
-func (h *Host) size(a *Account, ls *leases, waiting int) int {
+func (c *Client) size(a *Account, ls *leases, waiting int) int {
 	guess := maxLease
 	switch {
-	case ls.want < busyLease && !h.keepsAhead(ls):
+	case ls.want < busyLease && !c.keepsAhead(ls):
 		guess = 0
 	case a.durable:
 		guess = a.sent / sentPerGuess
@@ -156,14 +169,14 @@ func (h *Host) size(a *Account, ls *leases, waiting int) int {
 	return min(ls.want, waiting+guess-ls.current.calls)
 }
 
-func (r Report) isRated() bool {
-	return len(r.Account.rules) > 0 || r.Account.durable || len(r.Reported) > 0
-}
+func (a *Account) hasRules() bool { return len(a.rules) > 0 }
+
+func (a *Account) isRated() bool { return a.hasRules() || a.durable }
 
 // isDurable reports whether a call that is leased and not sent is lost to the
 // quota for long.
-func (r Report) isDurable() bool {
-	return len(r.Reported) > 0 || slices.ContainsFunc(r.Account.rules, func(rule limit.Rule) bool {
+func (q Quota) isDurable() bool {
+	return len(q.Reported) > 0 || slices.ContainsFunc(q.Rules, func(rule limit.Rule) bool {
 		if rule.Kind != limit.Bucket {
 			return rule.Per > briefRefill
 		}
@@ -195,9 +208,9 @@ func (ls *leases) timeLeft(span time.Duration, now mono.Time) time.Duration {
 // nextWant returns as many calls as would have been sent in the current lease's
 // time. The length of the queue says little, since something else may be slowing
 // it, and what is leased and not used is lost to the others.
-func (h *Host) nextWant(ls *leases, now mono.Time) int {
+func (c *Client) nextWant(ls *leases, now mono.Time) int {
 	l, most := &ls.current, min(2*ls.want, maxLease)
-	if h.roundTrip >= distant {
+	if c.roundTrip >= distant {
 		// Leases are long here, and so is the fleet's wait for one that is too large.
 		most = min(most, max(ls.want, 2*l.used))
 	}
@@ -214,45 +227,57 @@ func (h *Host) nextWant(ls *leases, now mono.Time) int {
 	return max(1, int(min(fit, float64(most))))
 }
 
-// takeLease records the answer to x, which asked for calls. It returns when to
-// call GiveBackLapsed, or zero if that is not worth a timer.
-func (x *Exchange) takeLease(r Reply, now mono.Time) (lapses mono.Time) {
+// takeLease records the answer to x, which asked for calls.
+func (c *Client) takeLease(x *Exchange, r Reply, now mono.Time) {
 	ls := x.leases
-	l := lease{cost: x.Request.Cost, epoch: x.epoch}
+	l := lease{cost: x.Request.Cost, epoch: x.epoch, reason: r.Reason}
+	if l.reason == "" && !slices.ContainsFunc(x.path, (*Account).hasRules) {
+		l.reason = gate.Quota // what else could a store that gives no reason wait for?
+	}
 	switch {
 	case r.Calls <= 0 && x.ahead:
 		ls.current.last = true
-		return 0
+		return
 	case r.Paused:
-		return 0
+		return
 	case r.Calls <= 0:
-		l.denied = r.Wait > x.Request.MaxWait
-		if l.denied && x.tentative {
-			l.denied, ls.waitedLong = false, true
-			r.Wait -= x.accounts[0].headStart(r.Wait)
-		}
-		l.next = now.Add(max(r.Wait, minAskGap))
-		if !l.denied {
-			// So that the next request reaches the store in time.
-			l.next = max(x.began.Add(r.Wait), now.Add(minAskGap))
-		}
-		ls.current = l
-		return 0
+		ls.current = x.putOff(l, r.Wait, now)
+		c.checkInUntil(ls.current.next, x.path, now)
+		return
 	}
 	l.granted = min(r.Calls, x.Request.Calls)
 	l.calls, l.gap, l.booked, l.booking = l.granted, r.Gap, x.began.Add(r.Wait), r.Booking
 	l.first = now.Add(max(0, r.Wait)) // counting from the answer, no call goes before its time
 	l.next, l.expires = l.first, l.first.Add(max(0, r.Valid))
 	ls.backlog = r.Wait
+	c.checkInUntil(l.first, x.path, now)
 	if x.ahead {
 		ls.ahead = l
 	} else {
 		ls.current = l
 	}
-	if x.accounts[0].durable && (x.ahead || l.granted > 1) {
-		return l.expires
+	if x.path[0].durable && (x.ahead || l.granted > 1) {
+		c.agenda.at(l.expires.Add(reportDelay), func(now mono.Time) {
+			if x.path[0].giveBackLapsed(now) {
+				c.sendSettled(x.path, now)
+			}
+		})
 	}
-	return 0
+}
+
+// putOff returns l for an answer to x that booked nothing, and named a wait.
+func (x *Exchange) putOff(l lease, wait time.Duration, now mono.Time) lease {
+	switch {
+	case wait <= x.Request.MaxWait:
+	case x.tentative:
+		x.leases.waitedLong = true
+		wait -= x.path[0].headStart(wait)
+	default:
+		l.next, l.denied = now.Add(max(wait, minAskGap)), now.Add(denialLasts)
+		return l
+	}
+	l.next = max(x.began.Add(wait), now.Add(minAskGap)) // so that the next request reaches the store in time
+	return l
 }
 
 // headStart returns how early to come back from a wait that is not booked, so that

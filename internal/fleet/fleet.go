@@ -1,15 +1,45 @@
-// Package fleet is one host's dealings with a store that several processes
-// share: the leases it holds, what it has yet to report, and whether the store
-// is up.
+// Package fleet is one host's dealings with a store that several processes share.
 //
-// It is passive. It has no lock, clock or goroutine: the scheduler asks it what
-// to send, sends that, and hands it the reply.
+// # Leases
+//
+// Each quota has an [Account]. A call goes only on a lease: slots on all of its
+// quotas, which the store books in one step, first come first served, even if they
+// lie in the future. So busy members take turns, and nothing polls. The lease
+// belongs to the account of the call's narrowest quota, and is asked for only when
+// nothing else holds the call, or it might lapse unused.
+//
+// A lease has as many calls as the member has lately sent in a lease's time, which
+// is about a span: 25 ms, or longer for a distant store. What is leased and not
+// sent goes back shortly after the lease lapses. While calls come steadily, a
+// distant member fetches its next lease during the current one.
+//
+// # News
+//
+// What a member's [Learner] knows of a quota rides on its next request, and what
+// the others know comes back with the reply. Only what would otherwise be late
+// has a request of its own: a pause, a spent window, a corrected cost.
+//
+// A pace that is learned from refusals is leased from as a rate is. The search for it
+// is a text that the store keeps for all members, and does not read (search.go).
+//
+// # Health
+//
+// The store is up, down or rejoining. While it is down, each member keeps to its
+// share of the rates by itself, and the store is probed for as long as calls come.
+// Once it is back, a member takes leases again but keeps to its share for a while,
+// since the others may still be sending theirs.
+//
+// A [Client] has no lock, clock or goroutine. Its owner asks [Client.Next] what to
+// send, sends that, and hands the reply to [Client.Apply].
 package fleet
 
 import (
 	"context"
+	"iter"
+	"slices"
 	"time"
 
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/mono"
 )
@@ -24,46 +54,84 @@ type Settings struct {
 	FailClosed bool
 }
 
-// A Host is one host's view of the store.
-type Host struct {
-	Settings
-	outage
+// A Client is one host's leases, and its view of the store's health.
+type Client struct {
+	settings *Settings
+	host     QuotaID
+	accounts iter.Seq[*Account]
+
+	health health
+	agenda agenda
+
 	members   int           // as last seen on any quota, for those that are new
 	epoch     uint32        // counts changes to the rates, which void every lease
 	roundTrip time.Duration // to the store
+	checkedIn mono.Time     // check-ins on the agenda take until then
+	batches   bool          // a call has counted as several requests
+}
+
+// New returns the client of a host, whose quotas have the accounts given. An
+// update overwrites the settings, and then configures every account again.
+func New(s *Settings, host QuotaID, accounts iter.Seq[*Account]) *Client {
+	return &Client{settings: s, host: host, accounts: accounts}
 }
 
 // An Account is one quota's dealings with the store.
 type Account struct {
+	client  *Client
+	id      QuotaID
+	learner Learner
+	rules   []limit.Rule // as configured
+	rates   *limit.Set   // counts this member's own calls, under the rules or its share of them
+
 	// Calls that must leave a reserve have leases apart, so that they neither
 	// spend it nor keep the others from asking.
-	ordinary   leases
-	background *leases // nil until there is such a call
+	ordinary, background leases
 
 	sent    int  // calls, ever
 	durable bool // what is leased and not used is lost for long
 
-	rules     []limit.Rule // as configured
-	version   uint32       // of the outage, as of the last Refresh
-	failed    bool         // the last exchange did
-	pause     mono.Time    // the end of the latest hold that the store knows of
-	settled   []settlement // of the calls that take their leases here
-	reporting bool         // a report of settled is on its way
-	stamp     int64
-	members   int
-	pace      float64 // the learned one that the store knows of
-	answers   int     // from the store, up to 2
-	windows   []toldWindow
-	usage     usage
+	paused     mono.Time // the store gives no lease until then, on the server's word
+	told       told
+	settled    []settlement // of the calls that take their leases here
+	reporting  bool         // a report of settled is on the agenda
+	checkingIn bool         // so is a check-in
+
+	// From the last exchange.
+	failed  bool
+	stamp   int64
+	members int
+	usage   usage
 }
 
-// NewAccount returns the account of a quota with these configured rates.
-func (h *Host) NewAccount(rules []limit.Rule) *Account {
-	return &Account{rules: rules, version: h.version}
+// A Path is the accounts of the quotas that a call draws on, narrowest first.
+type Path []*Account
+
+// Open returns the account of a quota. Its owner charges rates for every call
+// that it sends, and leaves it to [Account.Configure] to give them their rules.
+func (c *Client) Open(id QuotaID, rules []limit.Rule, rates *limit.Set, l Learner) *Account {
+	return &Account{client: c, id: id, rules: rules, rates: rates, learner: l}
 }
 
-// AnsweredOnce reports whether the store has heard nothing of the quota since its first call.
-func (a *Account) AnsweredOnce() bool { return a.answers == 1 }
+// Configure sets the rates that the whole fleet is to keep to.
+func (a *Account) Configure(rules []limit.Rule, now mono.Time) {
+	if !slices.Equal(a.rules, rules) {
+		a.client.epoch++
+	}
+	a.rules = rules
+	a.applyShare(now)
+}
 
 // Members returns how many members draw on the quota, or 0 if that is unknown.
 func (a *Account) Members() int { return a.members }
+
+// Arrived notes a call that is about to wait or go.
+func (c *Client) Arrived(call *gate.Call, now mono.Time) {
+	if !c.batches && call.Cost.Of(limit.Requests) > 1 {
+		c.batches = true // so no share may be too small for one call
+		if c.health.divided() {
+			c.applyShares(now)
+		}
+	}
+	c.wantStore(now)
+}

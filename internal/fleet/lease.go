@@ -4,27 +4,16 @@ package fleet
 // narrowest quota, and covers all the quotas that the call draws on.
 
 import (
+	"cmp"
 	"time"
 
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/mono"
 )
 
-const (
-	// maxBacklog bounds the calls that a learned pace lets go together after
-	// they have waited for a lease.
-	maxBacklog = time.Second
-
-	// maxCatchUp is how much of a lease's schedule late calls may make up at once.
-	maxCatchUp = 25 * time.Millisecond
-)
-
-// A Call is what the fleet needs to know of one.
-type Call struct {
-	Cost    limit.Cost
-	Reserve float64 // the share of each quota that it must leave
-	NoWait  bool
-}
+// maxCatchUp is how much of a lease's schedule late calls may make up at once.
+const maxCatchUp = 25 * time.Millisecond
 
 // A lease is an answer from the store, as far as it is unspent.
 type lease struct {
@@ -39,9 +28,10 @@ type lease struct {
 	booked               mono.Time // first, erring early
 	booking              int64
 
-	denied bool   // next is later than the asking call could wait
-	last   bool   // the store would give none to follow it
-	epoch  uint32 // of the rates that it was asked under
+	reason gate.Reason // for the wait until next
+	denied mono.Time   // until when to believe that next is too late for calls like the one that asked
+	last   bool        // the store would give none to follow it
+	epoch  uint32      // of the rates that it was asked under
 }
 
 // leases are those of one class of calls on an account.
@@ -60,10 +50,10 @@ type leases struct {
 	steady   int // calls in a row that came soon after the one before, and were like it
 }
 
-// leasesOf returns the leases that c's asks go to, or nil if there are none yet.
-func (a *Account) leasesOf(c Call) *leases {
-	if c.Reserve > 0 {
-		return a.background
+// leasesOf returns the leases that are asked for on behalf of call.
+func (a *Account) leasesOf(call *gate.Call) *leases {
+	if call.Reserve > 0 {
+		return &a.background
 	}
 	return &a.ordinary
 }
@@ -87,94 +77,79 @@ func (l *lease) slotsIn(unit string, cost limit.Cost) int64 {
 	return 0
 }
 
-// within returns the lease of ls that has a call of this cost in it, now or
-// later, or nil. ls may be nil.
-func (h *Host) within(ls *leases, cost limit.Cost, now mono.Time) *lease {
-	if ls == nil {
-		return nil
-	}
+// within returns the lease of ls that has a call of this cost in it, now or later, or nil.
+func (c *Client) within(ls *leases, cost limit.Cost, now mono.Time) *lease {
 	for _, l := range [...]*lease{&ls.current, &ls.ahead} {
-		if l.epoch == h.epoch && l.calls > 0 && !now.After(l.expires) && l.slots(cost) <= int64(l.calls) {
+		if l.epoch == c.epoch && l.calls > 0 && !now.After(l.expires) && l.slots(cost) <= int64(l.calls) {
 			return l
 		}
 	}
 	return nil
 }
 
-// find returns the lease on which c is to go, or nil. An urgent call may take a
+// find returns the lease on which call is to go, or nil. An urgent call may take a
 // background call's slot, which is earlier than any it could now get of an even pace.
-func (h *Host) find(a *Account, c Call, now mono.Time) (*leases, *lease) {
-	own := a.leasesOf(c)
-	if l := h.within(own, c.Cost, now); l != nil || c.Reserve > 0 {
+func (a *Account) find(call *gate.Call, now mono.Time) (*leases, *lease) {
+	own := a.leasesOf(call)
+	if l := a.client.within(own, call.Cost, now); l != nil || call.Reserve > 0 {
 		return own, l
 	}
-	if l := h.within(a.background, c.Cost, now); l != nil && (!c.NoWait || !l.next.After(now)) {
-		return a.background, l
+	if l := a.client.within(&a.background, call.Cost, now); l != nil && (!call.NoWait || !l.next.After(now)) {
+		return &a.background, l
 	}
 	return own, nil
 }
 
-// Covers reports whether a has a lease for c, now or later.
-func (h *Host) Covers(a *Account, c Call, now mono.Time) bool {
-	_, l := h.find(a, c, now)
-	return l != nil
-}
+// Lease returns the gate of the calls whose narrowest quota is a's: the wait for a
+// lease that has been asked for or given. A call that has none is not held, so
+// that it gets as far as [Client.Admit].
+func (a *Account) Lease() gate.Gate { return leaseGate{a} }
 
-// Due returns the time before which the store is known not to let c go.
-func (h *Host) Due(a *Account, c Call, now mono.Time) mono.Time {
-	due, _ := h.due(a, c, now)
-	return due
-}
+type leaseGate struct{ *Account }
 
-// Next returns when c may go on a lease, or ask for one. A denial holds nobody,
-// since another call may be able to wait for longer.
-func (h *Host) Next(a *Account, c Call, now mono.Time) mono.Time {
-	if due, denied := h.due(a, c, now); !denied {
-		return due
+func (g leaseGate) Hold(call *gate.Call, now mono.Time) gate.Hold {
+	c := g.client
+	ls, l := g.find(call, now)
+	switch last := &ls.current; {
+	case l != nil:
+		return l.hold()
+	case g.paused.After(now):
+		return gate.Told(g.paused, gate.Pause)
+	case ls.asking, c.settings.FailClosed && c.health.probe == checking:
+		return gate.Full(gate.Store)
+	case c.settings.FailClosed && c.health.state == down:
+		return gate.Deny(gate.Store)
+	case last.epoch != c.epoch || last.granted > 0 || last.next.IsZero():
+		return gate.Hold{}
+	case last.denied.IsZero():
+		return last.hold()
+	case now.Before(last.denied) && last.cost.Within(call.Cost) && maxWait(call, now) <= last.next.Sub(now):
+		return last.hold()
 	}
-	return 0
+	return gate.Hold{} // the store may say otherwise later, or to a call that is cheaper or more patient
 }
 
-func (h *Host) due(a *Account, c Call, now mono.Time) (due mono.Time, denied bool) {
-	ls, l := h.find(a, c, now)
-	if l != nil {
-		return l.next, false
+func (l *lease) hold() gate.Hold {
+	if l.reason == gate.Quota {
+		return gate.Told(l.next, gate.Quota)
 	}
-	if ls == nil {
-		return 0, false
-	}
-	last := &ls.current
-	if last.epoch != h.epoch || last.granted > 0 || last.denied && !last.cost.Within(c.Cost) {
-		return 0, false
-	}
-	return last.next, last.denied
+	return gate.Sure(l.next, cmp.Or(l.reason, gate.Rate))
 }
 
-// Pending reports whether c must wait for the lease that has been asked for.
-func (h *Host) Pending(a *Account, c Call, now mono.Time) bool {
-	ls, l := h.find(a, c, now)
-	return l == nil && ls != nil && ls.asking
-}
-
-// Asking reports whether any of a's calls may be Pending.
-func (a *Account) Asking() bool {
-	return a.ordinary.asking || a.background != nil && a.background.asking
-}
-
-// Backlog returns how long calls like c have to wait for the fleet's others.
-func (h *Host) Backlog(a *Account, c Call) time.Duration {
-	if ls := a.leasesOf(c); ls != nil && !h.down {
-		return min(ls.backlog, maxBacklog)
-	}
-	return 0
-}
-
-// Spend takes a call that is being sent out of its lease, and returns the booking
+// Charge takes a call that is being sent out of its lease, and returns the booking
 // to give with a correction. One sent without a lease is noted, to be charged
 // once the store is back.
-func (h *Host) Spend(a *Account, c Call, now mono.Time) (booking int64) {
+func (c *Client) Charge(p Path, d Demand, now mono.Time) (booking int64) {
+	booking = p[0].spend(d.Call, now)
+	if c.runsLow(p[0], d, now) {
+		c.askAhead(p, d, now)
+	}
+	return booking
+}
+
+func (a *Account) spend(c *gate.Call, now mono.Time) (booking int64) {
 	a.sent++
-	ls, l := h.find(a, c, now)
+	ls, l := a.find(c, now)
 	if l == nil {
 		for _, amount := range withRequests(c.Cost) {
 			a.settle(Settlement{Unit: amount.Unit, N: amount.N}, now)
@@ -182,10 +157,10 @@ func (h *Host) Spend(a *Account, c Call, now mono.Time) (booking int64) {
 		return 0
 	}
 	if l == &ls.ahead {
-		h.moveOn(a, ls, now)
+		a.moveOn(ls, now)
 		l = &ls.current
 	}
-	ls.noteCall(c.Cost, h.span(), now)
+	ls.noteCall(c.Cost, a.client.span(), now)
 
 	n := l.slots(c.Cost)
 	for _, each := range l.cost {
@@ -201,8 +176,8 @@ func (h *Host) Spend(a *Account, c Call, now mono.Time) (booking int64) {
 }
 
 // moveOn ends the current lease, and puts the one ahead in its place.
-func (h *Host) moveOn(a *Account, ls *leases, now mono.Time) {
-	ls.want = h.nextWant(ls, now)
+func (a *Account) moveOn(ls *leases, now mono.Time) {
+	ls.want = a.client.nextWant(ls, now)
 	if ls.current.granted > 0 && ls.current.used == 0 {
 		ls.steady = 0
 	}
@@ -220,13 +195,10 @@ func (a *Account) giveBack(l *lease, now mono.Time) {
 	l.calls = 0
 }
 
-// GiveBackLapsed notes for the store the calls of a's leases that can no longer
+// giveBackLapsed notes for the store the calls of a's leases that can no longer
 // go, and reports whether there were any.
-func (a *Account) GiveBackLapsed(now mono.Time) (found bool) {
-	for _, ls := range [...]*leases{&a.ordinary, a.background} {
-		if ls == nil {
-			continue
-		}
+func (a *Account) giveBackLapsed(now mono.Time) (found bool) {
+	for _, ls := range [...]*leases{&a.ordinary, &a.background} {
 		for _, l := range [...]*lease{&ls.current, &ls.ahead} {
 			if l.calls > 0 && now.After(l.expires) {
 				a.giveBack(l, now)

@@ -5,6 +5,7 @@ package fleet
 import (
 	"time"
 
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/limit"
 )
 
@@ -28,15 +29,20 @@ type Request struct {
 
 // A Quota mirrors polite.SharedQuota.
 type Quota struct {
-	ID       QuotaID
-	Rules    []limit.Rule
-	Pause    time.Duration
-	Holds    []Pause
-	Pace     float64
-	Reported []Window
-	Stamp    int64
-	Members  int
-	Spent    []int64
+	ID         QuotaID
+	Rules      []limit.Rule
+	Pause      time.Duration
+	Holds      []Pause
+	Reported   []Window
+	Withdrawn  []string
+	Stamp      int64
+	Members    int
+	Spent      []int64
+	FleetSpent []int
+	Pace       float64
+	Search     Search
+
+	version int64 // of the search, as the member then knew it
 }
 
 // A Pause is one of polite.SharedQuota's Holds.
@@ -66,10 +72,11 @@ type Reply struct {
 	Calls            int
 	Wait, Gap, Valid time.Duration
 	Paused           bool
+	Reason           gate.Reason
 	Members          []int
 	Spent            [][]int
 	Holds            []Pause
-	Paces            []float64
+	Searches         []Search
 	Stamp            int64
 	Booking          int64
 }

@@ -6,13 +6,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/mono"
 )
 
 const (
-	// ReportDelay gathers settled costs, most of which then ride on a lease.
+	// reportDelay gathers settled costs, most of which then ride on a lease.
 	// A pause that grows by less is not worth a report of its own either.
-	ReportDelay = 100 * time.Millisecond
+	reportDelay = 100 * time.Millisecond
 
 	// maxSettlements is how many are kept apart before they are added together.
 	maxSettlements = 16
@@ -46,19 +47,40 @@ func (a *Account) settle(s Settlement, at mono.Time) {
 	a.settled = append(a.settled, settlement{s, at})
 }
 
-// Correct notes that a call sent at sent, on the lease with this booking, cost
-// extra more of unit. It reports whether EndDelay is to be called after ReportDelay.
-func (a *Account) Correct(sent mono.Time, booking int64, unit string, extra int64) (startDelay bool) {
-	if extra > 0 {
-		sent, booking = 0, 0 // it is charged from now, as without a store
+// Correct notes that a call on p, charged at a time on the lease with this booking,
+// cost extra more of a unit.
+func (c *Client) Correct(p Path, charged mono.Time, booking int64, extra limit.Amount, now mono.Time) {
+	if extra.N > 0 {
+		charged, booking = 0, 0 // it is charged from now, as without a store
 	}
-	a.settle(Settlement{Unit: unit, N: extra, Booking: booking}, sent)
-	startDelay, a.reporting = !a.reporting, true
-	return startDelay
+	a := p[0]
+	a.settle(Settlement{Unit: extra.Unit, N: extra.N, Booking: booking}, charged)
+	if a.reporting || len(a.settled) == 0 {
+		return
+	}
+	a.reporting = true
+	c.agenda.at(now.Add(reportDelay), func(now mono.Time) {
+		a.reporting = false
+		c.sendSettled(p, now)
+	})
 }
 
-// EndDelay reports whether there are corrections that no lease has carried.
-func (a *Account) EndDelay() bool {
-	a.reporting = false
-	return len(a.settled) > 0
+// sendSettled tells the store of the corrections for p that no lease has carried.
+func (c *Client) sendSettled(p Path, now mono.Time) {
+	if len(p[0].settled) > 0 && c.health.state != down {
+		c.agenda.send(c.withSettled(p, now))
+	}
+}
+
+// withSettled is newExchange with the corrections for the calls that draw on p.
+func (c *Client) withSettled(p Path, now mono.Time) *Exchange {
+	x, a := c.newExchange(p, now), p[0]
+	x.settled, a.settled = a.settled, nil
+	for _, s := range x.settled {
+		if !s.at.IsZero() {
+			s.Age = now.Sub(s.at)
+		}
+		x.Request.Settled = append(x.Request.Settled, s.Settlement)
+	}
+	return x
 }

@@ -23,18 +23,17 @@ import (
 	"github.com/polite/polite/politetest"
 )
 
-// Processes is the size of a fleet.
+// Processes is the usual size of a fleet.
 const Processes = 8
 
 // A Job is a fleet whose processes all call as fast as they are let.
 type Job struct {
 	Client  Client
 	Server  *politetest.Config // nil: each process answers its own calls at once
+	URL     string             // of a server to call instead, whose attempts are not recorded
+	Size    int                // 0 means Processes
 	Callers int                // goroutines in each process; 0 means 8
 	Demand  int                // calls a second that the fleet tries for; 0 for no end
-
-	// Programs are what the first processes run. The rest run the test's own binary.
-	Programs []string
 }
 
 // A Run is a Job in progress.
@@ -65,9 +64,10 @@ type Attempt struct {
 func Start(t testing.TB, job Job) *Run {
 	t.Helper()
 	r := &Run{t: t, began: time.Now()}
-	o := orders{Client: job.Client, Callers: cmp.Or(job.Callers, 8)}
+	o := orders{Client: job.Client, URL: job.URL, Callers: cmp.Or(job.Callers, 8)}
+	size := cmp.Or(job.Size, Processes)
 	if job.Demand > 0 {
-		o.Every = time.Second * time.Duration(Processes*o.Callers) / time.Duration(job.Demand)
+		o.Every = time.Second * time.Duration(size*o.Callers) / time.Duration(job.Demand)
 	}
 	server := httptest.NewUnstartedServer(nil)
 	t.Cleanup(server.Close)
@@ -76,9 +76,8 @@ func Start(t testing.TB, job Job) *Run {
 	}
 	self, err := os.Executable()
 	require.NoError(t, err)
-	programs := slices.Concat(job.Programs, slices.Repeat([]string{self}, Processes))
-	for o.Process = range Processes {
-		r.processes = append(r.processes, spawn(t, programs[o.Process], o))
+	for o.Process = range size {
+		r.processes = append(r.processes, spawn(t, self, o))
 	}
 	for _, p := range r.processes {
 		_, err := p.output.ReadString('\n')
@@ -173,7 +172,10 @@ func (r *Run) Finish(d time.Duration) Result {
 // Total adds up the Tallies.
 func (r Result) Total() (total Tally) {
 	for _, t := range r.Tallies {
-		total = Tally{total.Completed + t.Completed, total.Lost + t.Lost, cmp.Or(total.FirstLoss, t.FirstLoss), total.Downs + t.Downs, total.Ups + t.Ups}
+		total = Tally{
+			total.Completed + t.Completed, total.Refused + t.Refused, total.Lost + t.Lost,
+			cmp.Or(total.FirstLoss, t.FirstLoss), total.Downs + t.Downs, total.Ups + t.Ups,
+		}
 	}
 	return total
 }

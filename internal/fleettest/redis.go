@@ -1,6 +1,9 @@
 package fleettest
 
 import (
+	"bufio"
+	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -72,6 +75,22 @@ func (r *Redis) Kill() {
 		_ = r.cmd.Wait()         // the error is that it was killed
 		r.cmd = nil
 	}
+}
+
+// Stall returns once the server has stopped reading commands, which it does for d.
+// It needs "enable-debug-command local".
+func (r *Redis) Stall(d time.Duration) {
+	r.t.Helper()
+	conn, err := new(net.Dialer).DialContext(r.t.Context(), "tcp", r.Addr)
+	require.NoError(r.t, err)
+	r.t.Cleanup(func() { _ = conn.Close() })
+	_, err = io.WriteString(conn, "PING\r\n")
+	require.NoError(r.t, err)
+	_, err = bufio.NewReader(conn).ReadString('\n')
+	require.NoError(r.t, err)
+	_, err = fmt.Fprintf(conn, "DEBUG SLEEP %f\r\n", d.Seconds())
+	require.NoError(r.t, err)
+	time.Sleep(50 * time.Millisecond) // it cannot say that it has begun
 }
 
 func (r *Redis) cli(args ...string) (string, error) {

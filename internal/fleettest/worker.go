@@ -26,6 +26,7 @@ const (
 // A Client says what each process of a [Job] calls through.
 type Client struct {
 	Name       string // for a test that has several kinds
+	File       string
 	Redis      []string
 	MasterName string // if Redis lists sentinels
 	Rates      []polite.Rate
@@ -47,6 +48,7 @@ type orders struct {
 // A Tally is what one process says of its run.
 type Tally struct {
 	Completed int    // calls that ended with 200
+	Refused   int    // attempts that got 429
 	Lost      int    // calls that ended otherwise
 	FirstLoss string // how
 	Downs     int    // store-down events
@@ -153,7 +155,13 @@ func (w *worker) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.Header.Set(processHeader, strconv.Itoa(w.Process))
 	req.Header.Set(sentHeader, strconv.FormatInt(time.Now().UnixNano(), 10))
-	return w.wire.RoundTrip(req)
+	resp, err := w.wire.RoundTrip(req)
+	if err == nil && resp.StatusCode == http.StatusTooManyRequests {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.tally.Refused++
+	}
+	return resp, err
 }
 
 func (w *worker) onEvent(_ context.Context, e polite.Event) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/vektah/gqlparser/v2/parser"
 )
 
 func post(target, contentType string) *http.Request {
@@ -30,9 +31,11 @@ var documents = []struct {
 	{`{search(text: "\") } mutation { pay(é: \"")}`, "", true},
 	{`{search(text: """ " \""" ) } mutation { pay """)}`, "", true},
 	{`query A {a} mutation B {pay}`, "A", true},
+	{`"Gets a." query A("The id." $id: ID) {...F} """F.""" fragment F on Q {a}`, "", true},
 
 	{`mutation {pay}`, "", false},
 	{`mutation query {query}`, "query", false},
+	{`"query" mutation {pay}`, "", false},
 	{`subscription {paid}`, "", false},
 	{"# query {a}\rmutation {pay}", "", false},
 	{`fragment query on Mutation {pay} mutation {...query}`, "", false},
@@ -53,7 +56,9 @@ var documents = []struct {
 	{`{a(b: "c)}`, "", false},
 	{"{a(b: \"c\n\")}", "", false},
 	{`{a(b: """c)}`, "", false},
-	{strings.Repeat("{a", maxDepth+1) + strings.Repeat("}", maxDepth+1), "", false},
+	{strings.Repeat("{a", parser.MaxNestingDepth+1) + strings.Repeat("}", parser.MaxNestingDepth+1), "", false},
+	{"{a(b:" + strings.Repeat("[", MaxBody), "", false},
+	{"{" + strings.Repeat("a ", maxTokens) + "}", "", false},
 
 	{`DELETE FROM users`, "", false},
 	{`{job="api"}`, "", false},
@@ -113,7 +118,8 @@ func TestOnlyReadsHeedsTheRestOfTheRequest(t *testing.T) {
 
 func TestQueryIsRunOnlyAtAnEndpoint(t *testing.T) {
 	for path, want := range map[string]bool{
-		"/": true, "/v2": true, "/api/query": true, "/v1/graphql/production/default": true,
+		"/": true, "/v2": true, "/api/query": true, "/shop/graphql/v1": true,
+		"/graphql/saved-queries": false, "/v1/graphql/queries/7": false,
 		"/saved-queries": false, "/api/v1/reports/7": false,
 	} {
 		assert.Equal(t, want, OnlyReads(post(path, "application/json"), []byte(`{"query":"{a}"}`)), path)
@@ -152,16 +158,20 @@ func TestAddressed(t *testing.T) {
 	assert.True(t, Addressed(post("/v2", "application/graphql")))
 }
 
-func TestBegins(t *testing.T) {
-	for start, want := range map[string]bool{
-		`{"query":"{ me { i`:                 true,
-		`[ { "query" : "\n\t mutation Pay($`: true,
-		`{"operationName":"Me","variables":`: true,
-		`{"query":{"match_all":{}}}`:         false,
-		`{"query":"{\"match_all\":{}}"}`:     false,
-		`{"query":"SELECT 1"}`:               false,
-		`{"text":"{\"query\":\"{me}\"}"}`:    false,
+func TestRequestIsGraphQLWhenItsDocumentParses(t *testing.T) {
+	for body, want := range map[string]bool{
+		`{"query":"{ me { id } }"}`:                                     true,
+		`[ { "query" : "\n\t mutation Pay {pay}" } ]`:                   true,
+		`{"operationName":"Me","variables":{},"query":"query Me {me}"}`: true,
+		`{"variables":{},"query":"{me}"}`:                               true,
+		`{"operationName":"import","file":"a.csv"}`:                     false,
+		`{"query":"query for shoes"}`:                                   false,
+		`{"query":"{ me { i`:                                            false,
+		`{"query":{"match_all":{}}}`:                                    false,
+		`{"query":"{\"match_all\":{}}"}`:                                false,
+		`{"query":"SELECT 1"}`:                                          false,
+		`{"text":"{\"query\":\"{me}\"}"}`:                               false,
 	} {
-		assert.Equal(t, want, Begins([]byte(start)), start)
+		assert.Equal(t, want, MayBegin([]byte(body)) && Parses([]byte(body)), body)
 	}
 }

@@ -1,6 +1,7 @@
 package graphql
 
 import (
+	"encoding/json"
 	"net/http"
 	"regexp"
 	"strings"
@@ -48,22 +49,32 @@ func endsInName(path string) (named bool) {
 }
 
 // mayExecute reports whether path is one where a query is run. Any that names a
-// collection may be where queries are saved.
+// collection, even below the endpoint, may be where queries are saved.
 func mayExecute(path string) bool {
 	for segment := range strings.SplitSeq(path, "/") {
 		if segment != "" && segment != "api" && segment != "query" && !isVersion(segment) {
-			return hasName(path)
+			return endsInName(path)
 		}
 	}
 	return true
 }
 
-// StartLength is how much of a body Begins needs.
+// StartLength is how much of a body MayBegin needs.
 const StartLength = 512
 
-var opening = regexp.MustCompile(`^[\s\[]*\{\s*(` +
-	`"operationName"\s*:|` +
-	`"query"\s*:\s*"(\s|\\[nrt])*(#|\{(\s|\\[nrt])*[\w#.]|(query|mutation|fragment)\b))`)
+var opening = regexp.MustCompile(`^[\s\[]*\{\s*"(query|operationName|variables|extensions)"\s*:`)
 
-// Begins reports whether a JSON body starts as a GraphQL request does.
-func Begins(start []byte) bool { return opening.Match(start) }
+// MayBegin reports whether a JSON body that starts so is worth reading to its
+// end, to see whether it [Parses].
+func MayBegin(start []byte) bool { return opening.Match(start) }
+
+// Parses reports whether a JSON body is a request, or a batch of them, whose
+// document is well-formed GraphQL.
+func Parses(body []byte) bool {
+	type request struct{ Query string }
+	batch := make([]request, 1)
+	if json.Unmarshal(body, &batch[0]) != nil && json.Unmarshal(body, &batch) != nil {
+		return false
+	}
+	return len(batch) > 0 && len(operations(batch[0].Query)) > 0
+}

@@ -1,39 +1,31 @@
 package limit
 
 import (
+	"math/rand/v2"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
-	"golang.org/x/time/rate"
+	"github.com/stretchr/testify/require"
 )
 
-// A bucket relies on these habits of a Limiter, which its docs do not promise.
-func TestLimiterHabits(t *testing.T) {
-	start := time.Unix(1000, 0)
-	t.Run("a negative reservation gives tokens back, up to the burst", func(t *testing.T) {
-		l := rate.NewLimiter(1, 10)
-		l.ReserveN(start, 6)
-		l.ReserveN(start, -2)
-		assert.InDelta(t, 6, l.TokensAt(start), 0)
-		l.ReserveN(start, -100)
-		assert.InDelta(t, 10, l.TokensAt(start), 0)
-	})
-	t.Run("a burst raised for one reservation adds no tokens, and leaves the debt", func(t *testing.T) {
-		l := rate.NewLimiter(1, 10)
-		l.SetBurstAt(start, 25)
-		l.ReserveN(start, 25)
-		l.SetBurstAt(start, 10)
-		assert.InDelta(t, -15, l.TokensAt(start), 0)
-		assert.InDelta(t, 10, l.TokensAt(start.Add(time.Hour)), 0)
-	})
-	t.Run("asking for the tokens changes nothing", func(t *testing.T) {
-		l := rate.NewLimiter(1, 10)
-		l.ReserveN(start, 10)
-		l.TokensAt(start.Add(time.Hour))
-		assert.InDelta(t, 1, l.TokensAt(start.Add(time.Second)), 0)
-	})
-	t.Run("a new limiter is full at the zero time", func(t *testing.T) {
-		assert.InDelta(t, 10, rate.NewLimiter(1, 10).TokensAt(time.Time{}), 0)
-	})
+// A live bucket is a Limiter, and a stored one only the time at which it will be full.
+func TestBucketAgreesWithLedger(t *testing.T) {
+	for seed := range uint64(50) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		rule := Rule{N: 1 + random.Int64N(100), Per: time.Duration(1+random.IntN(9000)) * time.Millisecond, Burst: random.Int64N(30)}
+		live, stored, now := setOf(rule), Ledger{Rule: rule}, at(0)
+		for range 200 {
+			n := 1 + random.Int64N(2*rule.capacity())
+			now = now.Add(time.Duration(random.Int64N(int64(stored.Refill(n)))))
+			if random.IntN(3) == 0 {
+				live.Settle(now, now, Requests, -n)
+				stored.Refund(sinceEpoch(now), sinceEpoch(now), n)
+			} else {
+				live.Spend(now, now, requests(n))
+				stored.Spend(sinceEpoch(now), n)
+			}
+			due := max(now, live.Due(now, nil, requests(n)))
+			require.InDelta(t, 0, stored.Due(sinceEpoch(now), 0, n, 0)-sinceEpoch(due), float64(time.Microsecond), "seed %d", seed)
+		}
+	}
 }

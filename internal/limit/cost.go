@@ -58,22 +58,13 @@ type stated struct {
 }
 
 // Add counts a call in.
-func (t *Tally) Add(c Cost) {
-	t.calls++
-	if len(c) > 0 {
-		t.count(c, 1)
-	}
-}
+func (t *Tally) Add(c Cost) { t.count(c, 1) }
 
 // Remove counts a call out.
-func (t *Tally) Remove(c Cost) {
-	t.calls--
-	if len(c) > 0 {
-		t.count(c, -1)
-	}
-}
+func (t *Tally) Remove(c Cost) { t.count(c, -1) }
 
 func (t *Tally) count(c Cost, sign int64) {
+	t.calls += sign
 	for _, a := range c {
 		i := t.index(a.Unit)
 		if i < 0 {

@@ -17,9 +17,6 @@ const (
 
 // A Ledger is the account of one Rule as plain data, for a store to keep. Unlike
 // a Set it takes bookings for the future. Its times count from the Unix epoch.
-//
-// Released versions of module politefile are built against later versions of
-// this package, so Ledger and Rule may gain names but must not lose any.
 type Ledger struct {
 	Rule
 
@@ -47,80 +44,67 @@ func (l *Ledger) Capacity() int64 { return l.capacity() }
 // Refill returns how long the rule takes, in the long run, to allow n.
 func (l *Ledger) Refill(n int64) time.Duration { return Seconds(float64(n) / l.PerSecond()) }
 
-// restore returns a counter with the ledger's account, as seen from now.
-func (l *Ledger) restore(now time.Duration) counter {
-	switch l.Kind {
-	case Fixed:
-		return &fixed{end: timeOf(l.Ends), count: l.Count}
-	case Sliding:
-		s := new(sliding)
-		for _, b := range l.Log {
-			s.entries = append(s.entries, entry{timeOf(b.At), b.N})
-			s.total += b.N
-		}
-		return s
-	}
-	// A Limiter's tokens cannot be set, so it spends a whole number of them, at
-	// the time that leaves it full at Full.
-	owed := int64(min(math.Ceil(max(0, l.Full-now).Seconds()*l.PerSecond()), math.MaxInt32))
-	since := timeOf(l.Full - l.Refill(owed))
-	b := newBucket(l.Rule)
-	b.spend(&l.Rule, since, since, owed)
-	return b
-}
+func (l *Ledger) fixed() *fixed { return &fixed{end: timeOf(l.Ends), count: l.Count} }
 
-// save takes over the account of a counter that came from restore.
-func (l *Ledger) save(c counter) {
-	switch c := c.(type) {
-	case *fixed:
-		if ends := sinceEpoch(c.end); ends != l.Ends {
-			l.Opens, l.Ends = ends-l.Per, ends
-		}
-		l.Count = c.count
-	case *sliding:
-		for i, e := range c.entries {
-			l.Log[i].N = e.n
-		}
-	case *bucket:
-		owed := float64(l.capacity()) - c.tokensAt(c.last)
-		l.Full = sinceEpoch(c.last) + Seconds(owed/l.PerSecond())
+func (l *Ledger) sliding() *sliding {
+	s := new(sliding)
+	for _, b := range l.Log {
+		s.entries = append(s.entries, entry{timeOf(b.At), b.N})
+		s.total += b.N
 	}
+	return s
 }
 
 // Due returns the first time, from now on, at which n may be spent and leave
 // keep, once ahead has been. More than the capacity goes when nothing is spent.
 func (l *Ledger) Due(now time.Duration, ahead, n, keep int64) time.Duration {
-	rule := l.Rule
-	if l.Kind == Bucket {
-		n += keep
-	} else {
-		rule.N -= keep
+	n = min(n, l.capacity()-keep)
+	rest := l.Rule
+	rest.N -= keep
+	var due mono.Time
+	switch l.Kind {
+	case Bucket:
+		due = timeOf(max(l.Full, now) + l.Refill(ahead+n+keep-l.capacity()))
+	case Fixed:
+		// The count of the windows before one that is booked ahead is no longer known.
+		due = max(l.fixed().due(rest, timeOf(now), ahead, n), timeOf(l.Opens))
+	case Sliding:
+		due = l.sliding().due(rest, timeOf(now), ahead, n)
 	}
-	due := l.restore(now).due(&rule, timeOf(now), ahead, min(n, rule.capacity()))
-	// The count of the windows before one that is booked ahead is no longer known.
-	earliest := timeOf(max(now, l.Opens))
-	return sinceEpoch(min(max(due, earliest), timeOf(now+Forever)))
+	return sinceEpoch(min(max(due, timeOf(now)), timeOf(now+Forever)))
 }
 
 // Used returns how much of the capacity is spent or booked at a time.
-func (l *Ledger) Used(at time.Duration) int64 { return l.restore(at).used(&l.Rule, timeOf(at)) }
+func (l *Ledger) Used(at time.Duration) int64 {
+	switch l.Kind {
+	case Fixed:
+		return l.fixed().used(timeOf(at))
+	case Sliding:
+		return l.sliding().used(l.Rule, timeOf(at))
+	}
+	return int64(min(math.Ceil(max(0, l.Full-at).Seconds()*l.PerSecond()-roundingError), 1<<62))
+}
 
-// WindowEnd returns the end of the Fixed window that a call at this time draws on.
-func (l *Ledger) WindowEnd(at time.Duration) time.Duration {
-	end, _ := (&fixed{end: timeOf(l.Ends)}).window(&l.Rule, timeOf(at))
-	return sinceEpoch(end)
+// Window returns the Fixed window that a call at this time draws on.
+func (l *Ledger) Window(at time.Duration) (opens, ends time.Duration) {
+	if at < l.Ends {
+		return l.Opens, l.Ends
+	}
+	edges := l.Edges(at, 1)
+	return edges[0], edges[1]
 }
 
 // Spend books n at a time.
 func (l *Ledger) Spend(at time.Duration, n int64) {
-	if l.Kind == Sliding {
+	switch l.Kind {
+	case Bucket:
+		l.Full = min(max(l.Full, at)+l.Refill(n), at+Forever)
+	case Fixed:
+		l.Count = l.Used(at) + n
+		l.Opens, l.Ends = l.Window(at)
+	case Sliding:
 		l.book(at, n)
-		return
 	}
-	c := l.restore(at)
-	c.spend(&l.Rule, timeOf(at), timeOf(at), min(n, math.MaxInt))
-	l.save(c)
-	l.Full = min(l.Full, at+Forever)
 }
 
 // book stands in for Log.Add, which would forget what lapses before a booking
@@ -140,12 +124,21 @@ func (l *Ledger) book(at time.Duration, n int64) {
 
 // Refund gives back n of what was booked for then.
 func (l *Ledger) Refund(then, now time.Duration, n int64) {
-	if l.Kind == Fixed && then >= l.Ends {
-		return // the clock has been set back since, so its window is unknown
+	switch l.Kind {
+	case Bucket:
+		l.Full = max(l.Full-l.Refill(n), min(l.Full, now))
+	case Fixed:
+		// A later time is from before the clock was set back, so its window is unknown.
+		if l.Opens <= then && then < l.Ends {
+			l.Count = max(0, l.Count-n)
+		}
+	case Sliding:
+		s := l.sliding()
+		s.refund(l.Rule, timeOf(then), timeOf(now), n)
+		for i, e := range s.entries {
+			l.Log[i].N = e.n
+		}
 	}
-	c := l.restore(now)
-	c.refund(&l.Rule, timeOf(then), timeOf(now), n)
-	l.save(c)
 }
 
 // Rested returns when nothing will be spent.
@@ -175,6 +168,5 @@ func (l *Ledger) Rewind(from, to time.Duration) {
 		l.Opens, l.Ends, l.Count = 0, 0, 0
 		return
 	}
-	last := l.Ends - by - 1
-	l.Opens, l.Ends = l.Opens-by, last-last%l.Per+l.Per
+	l.Opens, l.Ends = l.Opens-by, sinceEpoch(l.Lapses(timeOf(l.Ends-by-1)))
 }

@@ -28,6 +28,11 @@ type Rule struct {
 	Burst int64 // for a Bucket; 0 and 1 both mean evenly spaced
 	Unit  string
 	Kind  Kind
+
+	// A Fixed window may follow the calendar of a Zone, which is UTC if empty.
+	// One of Months has a Per of that many times [LongestMonth].
+	Months int
+	Zone   string
 }
 
 // PerSecond returns the rule's long-run rate.
@@ -36,13 +41,13 @@ func (r Rule) PerSecond() float64 { return float64(r.N) / r.Per.Seconds() }
 // A counter keeps the account of one Rule.
 type counter interface {
 	// due returns the earliest time for spending n once ahead has been spent.
-	due(r *Rule, now mono.Time, ahead, n int64) mono.Time
+	due(r Rule, now mono.Time, ahead, n int64) mono.Time
 	// spend records n as spent at now by a call that was due at slot.
-	spend(r *Rule, slot, now mono.Time, n int64)
+	spend(r Rule, slot, now mono.Time, n int64)
 	// refund gives back n of what was spent at then.
-	refund(r *Rule, then, now mono.Time, n int64)
+	refund(r Rule, then, now mono.Time, n int64)
 	// used returns how much of the allowance is spent.
-	used(r *Rule, now mono.Time) int64
+	used(r Rule, now mono.Time) int64
 }
 
 type account struct {
@@ -91,21 +96,21 @@ func open(r Rule) account {
 
 // under carries an account over to another rule.
 func (a account) under(r Rule, now mono.Time) account {
-	if a.rule.Kind == r.Kind && (r.Kind != Fixed || a.rule.Per == r.Per) {
+	if a.rule.Kind == r.Kind && (r.Kind != Fixed || a.rule.hasWindowsOf(r)) {
 		if b, ok := a.counter.(*bucket); ok && a.rule != r {
 			b.retune(r, now)
 		}
 		return account{r, a.counter}
 	}
 	next := open(r)
-	if used := min(a.used(&a.rule, now), r.capacity()); used > 0 {
-		next.spend(&r, now, now, used)
+	if used := min(a.used(a.rule, now), r.capacity()); used > 0 {
+		next.spend(r, now, now, used)
 	}
 	return next
 }
 
 // capacity is the most that can be spent at once without debt.
-func (r *Rule) capacity() int64 {
+func (r Rule) capacity() int64 {
 	if r.Kind == Bucket {
 		return max(1, r.Burst)
 	}
@@ -117,10 +122,7 @@ const roundingError = 1e-6
 
 // reserved returns how much a call that spends n must leave, to keep a share of
 // the capacity. One too large for the rest may go when nothing is spent.
-func (r *Rule) reserved(share float64, n int64) int64 {
-	if share == 0 {
-		return 0
-	}
+func (r Rule) reserved(share float64, n int64) int64 {
 	kept := int64(share*float64(r.capacity()) + roundingError)
 	return max(0, min(kept, r.capacity()-n))
 }
@@ -140,14 +142,13 @@ func (s *Set) Due(now mono.Time, ahead *Tally, c Cost) mono.Time {
 // DueLeaving is Due for a call that must leave a share of each window and burst.
 func (s *Set) DueLeaving(share float64, now mono.Time, ahead *Tally, c Cost) mono.Time {
 	var due mono.Time
-	for i := range s.accounts {
-		a := &s.accounts[i]
+	for _, a := range s.accounts {
 		n, before := c.Of(a.rule.Unit), int64(0)
 		if ahead != nil {
 			before = ahead.Of(a.rule.Unit, Cost(nil).Of(a.rule.Unit))
 		}
 		if n > 0 {
-			due = max(due, a.due(&a.rule, now, before, n+a.rule.reserved(share, n)))
+			due = max(due, a.due(a.rule, now, before, n+a.rule.reserved(share, n)))
 		}
 	}
 	return due
@@ -156,10 +157,9 @@ func (s *Set) DueLeaving(share float64, now mono.Time, ahead *Tally, c Cost) mon
 // Spend records c as sent at now. It was due at slot, which is earlier only if
 // a timer ran late.
 func (s *Set) Spend(slot, now mono.Time, c Cost) {
-	for i := range s.accounts {
-		a := &s.accounts[i]
+	for _, a := range s.accounts {
 		if n := c.Of(a.rule.Unit); n > 0 {
-			a.spend(&a.rule, slot, now, n)
+			a.spend(a.rule, slot, now, n)
 		}
 	}
 }
@@ -171,9 +171,9 @@ func (s *Set) Settle(then, now mono.Time, unit string, extra int64) {
 		switch {
 		case a.rule.Unit != unit:
 		case extra > 0:
-			a.spend(&a.rule, now, now, extra)
+			a.spend(a.rule, now, now, extra)
 		case extra < 0:
-			a.refund(&a.rule, then, now, -extra)
+			a.refund(a.rule, then, now, -extra)
 		}
 	}
 }
@@ -189,20 +189,20 @@ func (s *Set) Cancel(then, now mono.Time, unit string, n int64) {
 		if b, ok := a.counter.(*bucket); ok {
 			back = b.stillHolds(a.rule, then, n)
 		}
-		a.refund(&a.rule, then, now, back)
+		a.refund(a.rule, then, now, back)
 	}
 }
 
 // Spent reports whether a fresh Set would allow more than s does.
 func (s *Set) Spent(now mono.Time) bool {
-	return slices.ContainsFunc(s.accounts, func(a account) bool { return a.used(&a.rule, now) > 0 })
+	return slices.ContainsFunc(s.accounts, func(a account) bool { return a.used(a.rule, now) > 0 })
 }
 
 // Used returns how much of each rule's allowance is spent.
 func (s *Set) Used(now mono.Time) []int64 {
 	used := make([]int64, len(s.accounts))
 	for i, a := range s.accounts {
-		used[i] = a.used(&a.rule, now)
+		used[i] = a.used(a.rule, now)
 	}
 	return used
 }
@@ -217,8 +217,7 @@ type Balance struct {
 // Lapses returns when a window no longer counts what was spent at a time.
 func (r Rule) Lapses(at mono.Time) mono.Time {
 	if r.Kind == Fixed {
-		end, _ := new(fixed).window(&r, at)
-		return end
+		return r.windows().end(at)
 	}
 	return at.Add(r.Per)
 }
@@ -230,11 +229,11 @@ func (s *Set) Tightest(now mono.Time) (b Balance, ok bool) {
 		if a.rule.Kind == Bucket {
 			continue
 		}
-		left := max(0, a.rule.N-a.used(&a.rule, now))
+		left := max(0, a.rule.N-a.used(a.rule, now))
 		if share := float64(left) / float64(a.rule.N); share < least {
 			least, b, ok = share, Balance{Unit: a.rule.Unit, Remaining: left}, true
 			if left < a.rule.N {
-				b.Reset = a.due(&a.rule, now, 0, left+1)
+				b.Reset = a.due(a.rule, now, 0, left+1)
 			}
 		}
 	}
@@ -246,7 +245,7 @@ func (s *Set) Drain(now mono.Time) {
 	for i, a := range s.accounts {
 		if a.rule.Kind == Bucket {
 			s.accounts[i] = open(a.rule)
-			s.accounts[i].spend(&a.rule, now, now, a.rule.capacity())
+			s.accounts[i].spend(a.rule, now, now, a.rule.capacity())
 		}
 	}
 }
@@ -262,7 +261,7 @@ func Divide(rules []Rule, n int, batches bool) []Rule {
 		case r.Kind != Bucket && r.Unit == Requests && r.N >= int64(n) && !batches:
 			r.N /= int64(n)
 		default:
-			r.Kind, r.Per, r.Burst = Bucket, Seconds(r.Per.Seconds()*float64(n)), r.Burst/int64(n)
+			*r = Rule{N: r.N, Per: Seconds(r.Per.Seconds() * float64(n)), Burst: r.Burst / int64(n), Unit: r.Unit}
 		}
 	}
 	return shares

@@ -5,14 +5,8 @@ import "time"
 // Lead returns how far the wall clock has got ahead since the process began, by
 // being set or while the machine slept.
 func Lead() time.Duration {
-	if leadAt(time.Now()) == 0 {
-		return 0
-	}
-	return leadAt(readBoth())
-}
-
-// leadAt rounds, since the two clocks are read a moment apart.
-func leadAt(now time.Time) time.Duration {
+	now := readBoth()
+	// It is rounded, since the two clocks are read a moment apart.
 	return UnixNano(now.UnixNano()).Sub(Of(now)).Round(time.Millisecond)
 }
 

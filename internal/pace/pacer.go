@@ -4,271 +4,200 @@ import (
 	"slices"
 	"time"
 
-	"github.com/polite/polite/internal/dialect"
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/mono"
 )
 
-// A Pacer holds what is known of one quota. It may be moved, but only Clone
-// makes a second one.
+// memory is how long a pace, a cap or a loss is kept while nothing bears it out:
+// long enough to sit out a quota of a minute.
+const memory = 90 * time.Second
+
+// A Pacer is what one scope's refusals and faults have shown.
 type Pacer struct {
-	flight
-	traffic  traffic
-	hold     hold
-	routes   routeHealth
-	usualRow float32    // of failures that were no outage, lately
-	outage   *outage    // nil while calls are served
-	inferred *inference // nil until the first refusal
-	meters   meters
-	history  History
+	opts    *gate.Options
+	history history
+	routes  routes
+	outage  outage
+	pause   pause
+	ramp    ramp
+	search  search
+	ceiling ceiling
+	bare503 bare503
+
+	waitsHold bool      // a named wait was tested, and did hold other calls
+	missed    mono.Time // when a call was last lost in the queue
 }
 
 // New returns a Pacer that knows nothing.
-func New(now mono.Time) Pacer { return Pacer{flight: flight{sent: now}} }
+func New(o *gate.Options) *Pacer { return &Pacer{opts: o} }
 
-// Clone returns a Pacer that knows what p knows and shares nothing with it. It
-// has no call in flight: Adopt any whose answer it is to be told of.
-func (p *Pacer) Clone() Pacer {
+// Clone returns a Pacer that knows what p knows, and has no call in flight.
+func (p *Pacer) Clone() *Pacer {
 	clone := *p
-	clone.pending = limit.Tally{}
-	clone.hold.probing, clone.hold.episode = false, copyOf(p.hold.episode)
-	clone.outage = p.outage.clone()
-	clone.inferred = p.inferred.clone()
-	clone.meters = p.meters.clone()
-	return clone
+	clone.history.attempts, clone.history.flying = slices.Clone(p.history.attempts), 0
+	clone.routes.known, clone.outage.calls = slices.Clone(p.routes.known), slices.Clone(p.outage.calls)
+	clone.pause.probe, clone.search.sharing = 0, sharing{}
+	return &clone
 }
 
-func copyOf[T any](p *T) *T {
-	if p == nil {
-		return nil
+// Narrow records that p now covers only some of the calls that it has learned from, so
+// that what those achieved together is no measure for the rest.
+func (p *Pacer) Narrow() { p.search.trial, p.search.before.trial = trial{}, trial{} }
+
+// Hold returns what keeps c from going.
+func (p *Pacer) Hold(c *gate.Call, now mono.Time) gate.Hold {
+	if !p.believedUntil().After(now) {
+		return gate.Hold{}
 	}
-	return new(*p)
+	var h gate.Hold
+	if p.pauses(c) {
+		h = p.pause.hold()
+	}
+	if !p.opts.Refusals || p.search.paceAt(now) == 0 {
+		h = h.And(p.ramp.hold(p.history.flying))
+	}
+	if p.opts.Refusals {
+		h = h.And(p.search.hold(now)).And(p.ceiling.hold(&p.history, now))
+	}
+	if p.pause.cause == refused && p.outlasted() && p.pause.concerns(c) && h.Blocks(now) {
+		h.Denial = gate.MaxPause
+	}
+	return h
 }
 
-// Next returns when a call may go.
-func (p *Pacer) Next(now mono.Time, d *Demand, o *Options) Wait {
-	var w Wait
-	if p.Calm(now) {
-		return w
+// pauses reports whether the pause applies to c. An outage spares the routes that work.
+func (p *Pacer) pauses(c *gate.Call) bool {
+	return p.pause.cause == refused || p.pause.cause == failed && !p.routes.healthy(c.Route)
+}
+
+// outlasted reports whether the server has turned calls away for longer than MaxPause.
+func (p *Pacer) outlasted() bool { return p.history.heard.Sub(p.pause.began) > p.opts.MaxPause }
+
+func (p *Pacer) believedUntil() mono.Time {
+	return max(p.history.sent, p.history.heard).Add(min(p.opts.Belief, limit.Forever))
+}
+
+// losing reports whether waiting has lately cost calls, and not only time.
+func (p *Pacer) losing(now mono.Time) bool { return now.Sub(p.missed) < memory }
+
+// Charge records that c is being sent.
+func (p *Pacer) Charge(c *gate.Call) {
+	h, s, now := &p.history, &p.search, c.Sent
+	if p.pause.probe != 0 && p.pauses(c) {
+		p.resume(now) // the probe is taking so long that it must be at work
 	}
-	if d.Scout {
-		p.hold.awaitScout(&w, &p.flight)
+	s.resume(now, max(p.pause.until, h.heard), p.losing(now))
+	if idle := h.flying == 0 && now.Sub(h.heard) > answerWait; idle && c.Refusals == 0 {
+		s.skipIdleTime(c)
 	}
-	learning := o.Refusals && p.inferred != nil
-	p.hold.next(&w, &p.flight, learning && p.inferred.search.resumesPaced())
-	if learning {
-		p.inferred.next(&w, p, now)
+	if p.pause.cause == failed && s.current.begun() {
+		s.begin(c, false) // the time of an outage says nothing of the limit
 	}
-	if p.outage.down() && !p.routes.healthy(d.Route) {
-		w.pace(p.outage.nextProbe, Outage)
-	}
-	if o.Headers {
-		p.meters.next(&w, &p.flight, now, d, o)
-	}
-	if w.Eased.After(now) {
-		// Held stays as stated until then, since that is what a call would face.
-		believed := p.believedUntil(o)
-		if !believed.After(now) {
-			return Wait{}
+	if p.pauses(c) {
+		patience := answerWait
+		if p.pause.cause == refused && s.settled() {
+			patience = 0 // the pace keeps the others from bunching behind it
 		}
-		w.Paced, w.Eased = min(w.Paced, believed), min(w.Eased, believed)
+		p.pause.send(c, patience)
 	}
-	return w
+	s.sent(c, p.pause.on())
+	h.add(c)
+	p.ceiling.sent(h, now)
 }
 
-func (p *Pacer) believedUntil(o *Options) mono.Time {
-	return p.LastUsed().Add(min(o.Belief, limit.Forever))
+// Adopt records a call in flight that was charged to another Pacer. So may any
+// other have been, up to latestSeq.
+func (p *Pacer) Adopt(c *gate.Call, latestSeq uint64) {
+	p.history.add(c)
+	p.history.latest = latestSeq
+	p.search.adopt(c)
 }
 
-// Calm reports whether the quota is known and gives no cause to hold any call.
-func (p *Pacer) Calm(now mono.Time) bool {
-	return p.hold.open(&p.flight, now) && !p.outage.down() && !p.inferred.limits() && p.meters.empty()
-}
-
-// Unanswered reports whether no call has yet had an answer.
-func (p *Pacer) Unanswered() bool { return p.heard.IsZero() }
-
-// LastUsed returns when a call was last sent or answered, or else when p was made.
-func (p *Pacer) LastUsed() mono.Time { return max(p.sent, p.heard) }
-
-// Sent records a call that was due at slot, and reports whether it is a probe.
-func (p *Pacer) Sent(c *Call, slot mono.Time) (probe bool) {
-	if !p.meters.empty() {
-		p.meters.sent(&p.flight, c)
-	}
-	if p.hold.probing {
-		p.resume(c.Sent) // the probe would have been refused by now
-	}
-	if p.outage.down() && !p.routes.healthy(c.Route) {
-		probe = p.probeOutage(c)
-	}
-	p.hold.sent(&p.flight, c)
-	if p.inferred != nil {
-		p.inferred.sent(p, c, slot)
-	}
-	// Neither a hold nor the wait for a reported reset is part of a run.
-	waitedForReset := p.meters.followsReset(c) && c.Sent.Sub(p.heard) > idleGap
-	p.traffic.sent(&p.flight, c, probe || p.hold.probing || waitedForReset)
-	p.add(c)
-	return probe || p.hold.probing
-}
-
-// Adopt records a call that was sent before it was known to draw on this quota.
-// So may any other have been, up to the one whose Seq is latest.
-func (p *Pacer) Adopt(c *Call, latest uint64) {
-	p.pending.Add(c.Cost)
-	p.traffic.run.count(c.Sent)
-	p.last, p.sent = latest, max(p.sent, c.Sent)
-}
-
-// Arrived records a new call, before it waits or is sent.
-func (p *Pacer) Arrived(now mono.Time) { p.traffic.arrive(&p.flight, now) }
-
-// Missed records that a call left the queue unsent, for want of time or room.
-func (p *Pacer) Missed(now mono.Time) {
-	p.traffic.missed, p.traffic.serving, p.traffic.backlogged = now, now, now
-	if p.inferred != nil {
-		p.inferred.shortfall.missed()
+// Missed records that c was lost in the queue, for want of time or room.
+func (p *Pacer) Missed(_ *gate.Call, now mono.Time) {
+	p.missed = now
+	if !p.pause.on() {
+		p.search.starved = now
 	}
 }
 
-// Answered records the end of a call. For a refusal or a fault it reports
-// whether the queue holds the call; if not, the call is to back off alone.
-// backoff gives the hold for the nth refusal in a row.
-func (p *Pacer) Answered(c *Call, now mono.Time, a *Answer, o *Options, backoff func(n int) time.Duration) (held bool) {
-	p.pending.Remove(c.Cost)
-	if a.Admission != Unknown {
-		p.timed(c, now, a.Admission == Admitted && a.Fault == NoFault)
-	}
-	explained := o.Headers && p.meters.read(&p.flight, c, now, a)
-
+// Answered records the end of c, once for every Charge or Adopt.
+func (p *Pacer) Answered(c *gate.Call, a *gate.Answer) gate.Advice {
+	p.history.landed(a)
+	probe := c.Seq == p.pause.probe
+	var advice gate.Advice
 	switch {
-	case a.Fault == Unavailable && o.Refusals && p.limitsWith503(c, now):
-		p.routes.failed(c.Route, true)
-		return p.refused(c, now, a, true, backoff)
-	case a.Fault != NoFault, a.Shed:
-		p.hold.dropProbe(c)
-		return p.failed(c, now, a, o, backoff)
-	case a.Admission == Refused:
-		p.outage = nil // the host is up
-		return p.refused(c, now, a, o.Refusals && !explained, backoff)
-	case a.Admission == Admitted:
-		p.admitted(c, now)
+	case a.Fault == gate.Bare503 && p.limitsWith503(c, a.At):
+		p.bare503.met(a.At)
+		advice = p.refused(c, a)
+		advice.Refusal = true
+	case a.Fault != gate.NoFault, a.Shed:
+		advice = p.failed(c, a)
+	case a.Outcome.Refusal():
+		advice = p.refused(c, a)
+	case a.Outcome.Admitted():
+		p.admitted(c, a.At)
 	default:
-		p.hold.dropProbe(c)
+		p.history.settle(c, ignored, a.At)
 	}
-	return false
+	if c.Seq == p.pause.probe {
+		p.pause.probe = 0
+	}
+	advice.Probe, advice.Yield = probe, probe && advice.Held
+	advice.Uncounted = advice.Yield && p.routes.proven(c.Route) && !p.outlasted()
+	return advice
 }
 
-func (p *Pacer) admitted(c *Call, now mono.Time) {
-	p.history.Admitted++
-	p.served(c, now)
-	if p.hold.streak > 0 && c.Seq > p.hold.covered {
-		p.resume(now)
-	}
-	p.hold.admit()
-	if p.inferred == nil || !p.inferred.search.retesting() {
-		p.traffic.admitted(now)
-	}
-	if p.inferred != nil {
-		p.inferred.admitted(&p.flight, now)
-	}
-}
-
-// refused takes in a refusal, which with learn may show a limit.
-func (p *Pacer) refused(c *Call, now mono.Time, a *Answer, learn bool, backoff func(int) time.Duration) (held bool) {
-	p.history.Refused++
-	p.traffic.run.uncount()
-	in, kind := p.infer(), unexplained
-	if learn {
-		kind = in.refused(p, c, now, a)
-	}
-	bare := a.Wait == 0 && !spent(a.Readings)
+func (p *Pacer) admitted(c *gate.Call, now mono.Time) {
+	first := !p.routes.anyServed() && !p.history.troubled
+	p.ceiling.admitted(p.history.settle(c, served, now))
+	p.routes.served(c.Route, c.Seq)
+	p.bare503.admitted(c, now)
 	switch {
-	case kind == overConcurrency && bare:
-		p.hold.dropProbe(c)
-		return true // until a call in flight is answered
-	case p.hold.streak > 0 && c.Seq > p.hold.covered:
-		p.traffic.interrupt()
-	case p.hold.covers(c):
-	case bare && a.Repeat, kind == noise && (bare || in.noise.holdsNoOther()):
-		return false
-	case bare && !in.search.retesting() && p.hold.passIsolated(&p.flight, c):
-		if kind == overRate {
-			in.trim(p, c, now)
-		}
-		return false
-	case kind != unexplained:
-		in.search.stop(&p.traffic.run, c.Sent)
+	case p.pause.on() && c.Seq > p.pause.covered:
+		p.resume(now)
+	case p.opts.Refusals && !p.waitsHold && p.search.stopped && p.pause.untested(now):
+		// A call that was in flight beside the refused one got through, so the wait may
+		// be for that one alone, as from a server with a few slots.
+		p.pause.doubted = true
+	case first:
+		p.ramp.begin(openingWindow, c.Sent)
+		return
 	}
-	if kind == overRate {
-		in.search.markOverRate()
-	}
-	longest := p.longestGuess(now)
-	if a.Fault == Unavailable {
-		longest = outageProbeEvery // it may be one
-	}
-	p.hold.begin(&p.flight, c, now, a, longest, backoff)
-	return true
+	p.ramp.admitted(now)
 }
 
-// longestGuess returns the longest hold after a refusal that names no wait.
-func (p *Pacer) longestGuess(now mono.Time) time.Duration {
-	if p.traffic.losesCalls(now) {
-		return retestEvery / 2
-	}
-	return limit.Forever
-}
-
-// resume ends an episode of refusals, since the latest call was not refused.
 func (p *Pacer) resume(now mono.Time) {
-	if p.inferred != nil {
-		p.inferred.resumed(p, now)
-	}
-	p.hold.reopen(now)
+	p.pause = pause{}
+	p.ramp.begin(1, now)
 }
 
-func spent(readings []dialect.Reading) bool {
-	return slices.ContainsFunc(readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
+// Pause holds calls on the server's word, which was heard elsewhere.
+func (p *Pacer) Pause(until, now mono.Time) {
+	p.pause.impose(until, p.history.latest, now)
+	p.history.sent = now // belief in a hold runs from the last activity
 }
+
+// PausedUntil returns the end of the hold after a refusal, as far as believed.
+func (p *Pacer) PausedUntil() mono.Time { return min(p.pause.hold().Told, p.believedUntil()) }
 
 // Probing reports whether calls go one at a time, after a refusal or in an outage.
-func (p *Pacer) Probing() bool { return p.hold.streak > 0 || p.outage.down() }
+func (p *Pacer) Probing() bool { return p.pause.on() }
 
-// Refusing returns for how long nothing but refusals has come.
-func (p *Pacer) Refusing() time.Duration {
-	if p.hold.streak == 0 {
-		return 0
-	}
-	return p.heard.Sub(p.hold.episode.began)
+// Restrains reports whether p still holds or slows calls.
+func (p *Pacer) Restrains(now mono.Time) bool {
+	return p.Probing() && !p.pause.stale(now) || p.search.paceAt(now) > 0 || p.ceiling.at(now) > 0
 }
 
-// History counts the answers so far, modulo 2^32.
-type History struct{ Admitted, Refused uint32 }
-
-// History returns the quota's counts.
-func (p *Pacer) History() History { return p.history }
-
-// RoundTrip returns how long it usually takes for a call to be served.
-func (p *Pacer) RoundTrip() time.Duration { return p.rtt }
-
-// State is what a Pacer believes, for display.
-type State struct {
-	Pace      float64 // calls a second; 0 if there is no ceiling
-	Cause     Cause   // of Pace
-	Unit      string  // of Remaining
-	Remaining int64   // in the tightest reported quota; -1 if there is none
-	Reset     mono.Time
-}
-
-// State returns what p believes at now.
-func (p *Pacer) State(now mono.Time, o *Options) State {
-	s := State{Remaining: -1}
-	if pace := p.LearnedPace(); o.Refusals && pace > 0 {
-		s.Pace, s.Cause = pace, Learned
+// State returns the learned pace and cap.
+func (p *Pacer) State(now mono.Time) gate.State {
+	s := gate.State{Cap: p.ceiling.at(now), Reason: gate.Learned}
+	if p.search.paceAt(now) > 0 {
+		s.Pace = p.search.pace
 	}
-	if o.Headers {
-		p.meters.describe(&s, &p.flight, now, o)
+	if !p.opts.Refusals || s.Pace == 0 && s.Cap == 0 {
+		return gate.State{}
 	}
 	return s
 }

@@ -1,128 +1,260 @@
 package pace
 
 import (
+	"math"
 	"time"
 
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/mono"
 )
 
 const (
-	// headroom is how far below a measured limit the pace is set. It covers the
-	// jitter of a network, and is the price of not being refused.
-	headroom = 0.04
+	// A pace is retested when there has been no refusal for half of its age, and at
+	// least for leastRest. So it outlives its cause by at most half as long again.
+	leastRest = 15 * time.Second
 
-	// minRegain is the fewest admissions over which the headroom is won back, so
-	// a steady limit costs about one refusal in this many calls. Beyond it the
-	// pace grows with the cube, and soon finds a limit that was lifted.
-	minRegain = 100
+	// One that spent a window is followed by a rest of retestWorth times the hold that it cost.
+	retestWorth = 6
 
-	// maxGrowth per admission bounds how far a lifted limit is overshot.
-	maxGrowth = 0.005
+	// A retest starts at twice the pace, and doubles that every boostDoubling.
+	boostDoubling = 500 * time.Millisecond
 
-	// climb is the growth per admission from a pace that is known to be safe
-	// up to one that may be: it doubles in ten calls.
-	climb = 0.07
+	// A retest also spends whatever the server had saved up, so its pace counts only
+	// if it is this many times the old one, and only as a target if few calls measured it.
+	retestGain = 3
 
-	// unlimited is the pace, in calls a second, past which none is kept.
-	unlimited = 1e6
-
-	// slowest is the least pace. A limit below it is left to the holds.
-	slowest = 1.0 / 60
+	// burstTime is the most unused time that calls in a hurry may make up for.
+	burstTime = 2 * time.Second
 )
 
-// A search finds the limit on the rate of a server that only refuses. It counts
-// in admissions rather than seconds, so its constants serve any rate.
+// A belief is what the cycles that have ended have shown.
+type belief struct {
+	curve
+	trial     trial
+	tolerance tolerance
+	halvings  float64   // of burstTime, for bursts that were refused
+	since     mono.Time // when the pace was found, or last fell steeply
+}
+
+// A search finds a pace, and spaces calls by it.
 type search struct {
-	pace float64   // calls a second; 0 for none
-	next mono.Time // when the next call may go
+	belief
+	boost    float64 // the pace of a retest; 0 outside one
+	retestAt mono.Time
 
-	target  float64 // the pace that the climb leads to, and growth starts from
-	floor   float64 // the target before a retest, while that runs
-	cut     float64 // how far the target is below the pace that failed
-	regain  float64 // admissions over which to win back the headroom
-	grown   float64 // admissions since the target was reached
-	trimmed uint64  // calls up to this Seq were sent before the last trim
-	held    bool    // there has been an episode
+	current, ended cycle
+	// A cycle is stopped from its first refusal until the next call is sent. Only then
+	// is it known how long the refusals lasted, and the belief is worked out.
+	stopped bool
+	before  belief // as the ended cycle stopped, in case that is reopened
 
-	binding bool      // the pace, not the demand, timed the last call
-	used    mono.Time // when a call last had to wait
+	sharing sharing
 
-	stopped stoppedRun // the run before an episode, while that lasts
+	last    mono.Time // when a call was last sent
+	even    mono.Time // the next call's turn at an even pace
+	due     mono.Time // the same, less any unused time
+	early   mono.Time // when a call last went before its turn
+	used    mono.Time // when the pace last held a call back
+	starved mono.Time // when it last cost one
 }
 
-// gap returns the seconds that c takes up at the current pace.
-func (s *search) gap(c *Call) float64 { return float64(c.Cost.Of(limit.Requests)) / s.pace }
-
-func (s *search) binds(c *Call, slot mono.Time) bool { return slot.Sub(s.next).Seconds() <= s.gap(c) }
-
-// stale reports whether the pace has slowed no call for so long as to be out of date.
-func (s *search) stale(c *Call, slot mono.Time) bool {
-	if s.pace == 0 || s.floor > 0 || s.used.IsZero() || c.Queued {
-		return false
+// paceAt returns the pace in force, or 0 if there is none or it has long held no call.
+func (s *search) paceAt(now mono.Time) float64 {
+	if now.Sub(s.used) > memory+limit.Seconds(2/max(s.pace, slowest)) {
+		return 0
 	}
-	return !s.binds(c, slot) && c.Sent.Sub(s.used) > memory
+	return max(s.pace, s.boost)
 }
 
-func (s *search) sent(c *Call, slot mono.Time) {
-	if s.pace == 0 {
-		return
+// settled reports whether the pace rests on more than one cycle.
+func (s *search) settled() bool { return s.pace > 0 && s.before.pace > 0 }
+
+func (s *search) hold(now mono.Time) gate.Hold {
+	if s.pace == 0 || now.Before(s.sharing.leasedUntil) {
+		return gate.Hold{}
 	}
-	s.binding = s.binds(c, slot)
-	if s.binding || c.Queued || s.used.IsZero() {
-		s.used = c.Sent
-	}
-	gap := s.gap(c)
-	s.next = limit.CatchUp(slot, c.Sent, gap).Add(limit.Seconds(gap))
+	return gate.Likely(s.due, gate.Learned).And(gate.Optional(s.even, gate.Learned))
 }
 
-func (s *search) admitted() {
+func (s *search) burst() time.Duration { return burstTime >> int(s.halvings) }
+
+func (s *search) begin(c *gate.Call, fair bool) {
+	s.current = cycle{began: c.Sent, first: c.Seq, fair: fair}
+	s.sharing.changed(Turned)
+}
+
+// skipIdleTime takes the time before c, in which nothing was sent, out of the cycle,
+// since it would make the server seem slow.
+func (s *search) skipIdleTime(c *gate.Call) {
+	switch cy := &s.current; {
+	case !cy.begun():
+	case s.pace == 0 && !cy.fair && cy.refused == 0:
+		s.begin(c, false)
+	case !c.Queued:
+		cy.began = cy.began.Add(max(0, c.Sent.Sub(max(s.last, s.even))-answerWait))
+	}
+}
+
+// adopt takes in a call that was sent without s.
+func (s *search) adopt(c *gate.Call) {
+	if !s.current.begun() && !s.stopped {
+		s.begin(c, false)
+	}
+}
+
+// sent counts c as admitted, until it is known not to be.
+func (s *search) sent(c *gate.Call, probe bool) {
+	now := c.Sent
+	if !s.current.begun() {
+		s.begin(c, s.ended.begun())
+	}
+	if probe {
+		s.used = now // the time of a pause is no sign that the pace is needless
+	}
+	switch pace := s.paceAt(now); {
+	case pace == 0 || pace >= unlimited:
+		s.curve, s.boost, s.since, s.halvings = curve{}, 0, 0, 0
+	case s.boost > 0:
+		s.boost *= math.Exp2(min(1, float64(now.Sub(s.last))/float64(boostDoubling)))
+	case !now.Before(s.retestAt) && s.current.admitted > 0:
+		s.retest(c)
+	}
+	s.last = now
+	s.current.admitted++
+	s.sharing.untold.Sent++
+	if s.pace > 0 {
+		s.space(c)
+	}
+}
+
+// retest begins one at c.
+func (s *search) retest(c *gate.Call) {
+	s.boost = max(2*s.pace, 1)
+	if s.trial.clean(&s.current) {
+		s.trial.acquit(&s.current, c.Sent)
+		s.halvings = max(0, s.halvings-1)
+	} else if c.Sent.Sub(s.starved) < memory {
+		// The pace costs calls and may be due to chance, which would end a retest at once.
+		s.tolerance.renew(s.trial.hazard(), c.Sent)
+		s.trial.cuts, s.trial.best = 0, 0
+	}
+	s.begin(c, false)
+}
+
+// space sets the turn of the call after c.
+func (s *search) space(c *gate.Call) {
+	now := c.Sent
+	gap := float64(c.Cost.Of(limit.Requests)) / s.paceAt(now)
+	slot := limit.CatchUp(c.Slot, now, gap)
+	if now.Before(s.even) {
+		s.early = now
+	}
+	if c.Slot.Sub(s.even).Seconds() <= gap { // a pace that calls do not reach is not put to the test
+		if s.used = now; s.boost == 0 {
+			s.grow()
+		}
+	}
+	s.due = max(s.due, slot.Add(-min(s.burst(), now.Sub(s.current.began)))).Add(limit.Seconds(gap))
+	s.even = max(s.due, slot.Add(limit.Seconds(gap)))
+}
+
+// uncount takes back a call that was counted as admitted.
+func (s *search) uncount(c *gate.Call) {
+	cy := &s.current
+	if !cy.begun() || c.Seq < cy.first {
+		cy = &s.ended
+	}
+	cy.admitted, cy.refused = max(0, cy.admitted-1), cy.refused+1
+	s.sharing.untold.Refused++
+}
+
+// counted reports whether the refusal of c, in a row from the Seq first, is part of
+// those that ended the last cycle.
+func (s *search) counted(c *gate.Call, first uint64) bool {
+	cy := &s.current
 	switch {
-	case s.pace == 0 || !s.binding || s.floor > 0:
-	case s.pace < s.target:
-		s.pace = min(s.pace*(1+climb), s.target)
-	default:
-		s.grown++
-		x := s.grown / s.regain
-		s.pace *= 1 + min(3*headroom*x*x/s.regain, maxGrowth)
+	case !cy.begun(), c.Seq < cy.first:
+		return true
+	case cy.shared: // the row is only this member's
+		return cy.fair && (cy.admitted < 1 || c.Sent.Sub(cy.began) < leasesRunOut)
 	}
-	if s.pace >= unlimited && s.stopped.began.IsZero() {
-		*s = search{}
-	}
+	return cy.fair && first <= cy.first
 }
 
-// set starts at the safe pace, and climbs to the target.
-func (s *search) set(safe, target, cut, regain float64) {
-	safe, target = max(safe, slowest), max(target, slowest)
-	s.pace, s.target, s.cut, s.regain = min(safe, target), target, cut, regain
-	s.grown, s.floor, s.used = 0, 0, 0
+// stop ends the current cycle at c, which got a.
+func (s *search) stop(c *gate.Call, a *gate.Answer) {
+	cy := s.current
+	cy.tolerated = s.tolerance.share > 0
+	s.trial.judge(&s.tolerance, &cy, a.At)
+	cy.stopped, cy.closed, cy.unavailable = c.Sent, c.Sent, a.Outcome == gate.Unavailable
+	if cy.retest = s.boost > 0; !cy.retest {
+		cy.pace = s.pace
+	}
+	s.ended, s.before = cy, s.belief
+	s.current, s.boost, s.stopped = cycle{}, 0, true
+	s.sharing.changed(Stopped)
 }
 
-// trim sets the pace a little under that at which r met an isolated refusal.
-func (s *search) trim(r *stoppedRun) {
-	if r.pace >= unlimited {
+// reopen stops the ended cycle again, since its refusals were not over.
+func (s *search) reopen() {
+	if !s.ended.begun() || s.current.begun() && !s.current.fair {
 		return
 	}
-	cut, regain := headroom, r.regain
-	if r.paced && s.grown < 2*fairSample { // hard on the heels of the last
-		cut, regain = 2*headroom, max(regain, episodeRegain)
-	}
-	s.set(r.pace, r.pace*(1-cut), cut, regain)
+	s.ended.admitted += s.current.admitted
+	s.ended.refused += s.current.refused
+	s.current, s.boost, s.stopped = cycle{}, 0, true
+	s.sharing.changed(Stopped)
 }
 
-// probeGap returns how long after the last call the pace before the episode
-// would have sent another.
-func (s *search) probeGap() time.Duration {
-	switch r := &s.stopped; {
-	case r.paced:
-		return limit.Seconds(1 / r.pace)
-	case r.retested():
-		return limit.Seconds(1 / r.floor)
+// closedUntil records that the way is closed after the stopped cycle.
+func (s *search) closedUntil(t mono.Time) {
+	if s.stopped {
+		s.ended.held, s.ended.closed = true, max(s.ended.closed, t)
 	}
-	return 0
 }
 
-// resumesPaced reports whether there was a learned pace when the episode began.
-func (s *search) resumesPaced() bool {
-	return s.pace > 0 && (s.stopped.began.IsZero() || s.stopped.paced || s.stopped.retested())
+// resume sets the pace as the first call after a stopped cycle is sent. Idle time
+// since the way opened says nothing of the server.
+func (s *search) resume(now, opened mono.Time, losing bool) {
+	if !s.stopped {
+		return
+	}
+	cy, was := &s.ended, s.before
+	s.belief, s.stopped = was, false
+	if was.pace == 0 && !cy.fair && (cy.refused <= 1 || cy.admitted == 0 || cy.unavailable) {
+		return // it may be passing trouble, and the next cycle is a fair one
+	}
+	if !cy.retest && !cy.tolerated {
+		s.trial.weigh(cy, now)
+	}
+	end := now
+	if !cy.shared { // other members may not have been idle
+		end = min(now, max(opened, s.even).Add(answerWait))
+	}
+	s.curve = was.after(cy, s.trial.best, end)
+	if cy.retest && cy.admitted < scant {
+		s.pace, s.target = was.pace, s.pace
+	}
+	if cy.retest && s.target < retestGain*was.pace {
+		s.curve = was.curve
+	}
+	// A burst may be refused at a pace that is right, so bursts are cut before the pace is.
+	if cy.pace > 0 && cy.stopped.Sub(s.early) < answerWait && s.burst().Seconds()*cy.pace >= 1 {
+		s.halvings, s.curve = was.halvings+1, was.curve
+	}
+	if s.since.IsZero() || retestGain*s.target < cy.pace {
+		s.since = now
+	}
+	s.used, s.due, s.retestAt = now, now, now.Add(leastRest)
+	if now.Sub(s.starved) > leastRest {
+		s.retestAt = max(s.retestAt, now.Add(now.Sub(s.since)/2))
+		if cy.retest && cy.admitted >= scant {
+			s.retestAt = max(s.retestAt, now.Add(retestWorth*now.Sub(cy.stopped)))
+		}
+	}
+	if s.trial.futile(s.pace, losing) {
+		s.boost, s.since = max(4*s.trial.best, s.pace, 2), 0
+		s.trial.convict(&s.tolerance, now)
+	}
 }

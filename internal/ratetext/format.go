@@ -18,7 +18,14 @@ func Format(r limit.Rule) string {
 	default:
 		text += " " + strconv.Quote(r.Unit)
 	}
-	text += "/" + periodText(r.Per)
+	switch r.Months {
+	case 0:
+		text += "/" + periodText(r.Per)
+	case 1:
+		text += "/month"
+	default:
+		text += fmt.Sprintf("/%d months", r.Months)
+	}
 	if r.Burst != 0 {
 		text += " burst " + strconv.FormatInt(r.Burst, 10)
 	}
@@ -27,6 +34,9 @@ func Format(r limit.Rule) string {
 		text += " sliding"
 	case limit.Fixed:
 		text += " fixed"
+	}
+	if r.Zone != "" {
+		text += " " + r.Zone
 	}
 	return text
 }

@@ -28,29 +28,6 @@ func Parse(text string) (limit.Rule, error) {
 	return r, nil
 }
 
-// periodNamed returns the length of a unit of time, or 0 if word is none.
-func periodNamed(word string) time.Duration {
-	switch word {
-	case "ns", "nanosecond", "nanoseconds":
-		return time.Nanosecond
-	case "us", "µs", "μs", "microsecond", "microseconds":
-		return time.Microsecond
-	case "ms", "msec", "millisecond", "milliseconds":
-		return time.Millisecond
-	case "s", "sec", "secs", "second", "seconds":
-		return time.Second
-	case "m", "min", "mins", "minute", "minutes":
-		return time.Minute
-	case "h", "hr", "hrs", "hour", "hours":
-		return time.Hour
-	case "d", "day", "days":
-		return 24 * time.Hour
-	case "w", "wk", "week", "weeks":
-		return 7 * 24 * time.Hour
-	}
-	return 0
-}
-
 // shorthand expands a word such as "rps" or "tpm". Per is 0 if it is none.
 func shorthand(word string) (unit string, per time.Duration) {
 	i := len(word) - len("ps")
@@ -78,8 +55,8 @@ func (p parser) rate() (limit.Rule, error) {
 	if err != nil {
 		return limit.Rule{}, err
 	}
-	var r limit.Rule
-	if r.Unit, r.Per, err = p.measure(); err != nil {
+	r, err := p.measure()
+	if err != nil {
 		return limit.Rule{}, err
 	}
 	if err := p.options(&r); err != nil {
@@ -132,26 +109,28 @@ func (p parser) joinedKilo() bool {
 }
 
 // measure reads what is counted and in what time.
-func (p parser) measure() (unit string, per time.Duration, err error) {
+func (p parser) measure() (limit.Rule, error) {
 	if p.word("tps") {
-		return "", 0, errors.New(`"tps" could count transactions or tokens; write "/s" or "tokens/s"`)
+		return limit.Rule{}, errors.New(`"tps" could count transactions or tokens; write "/s" or "tokens/s"`)
 	}
-	word := p.peek(InUnit)
-	if unit, per = shorthand(word); per != 0 {
+	if unit, per := shorthand(p.peek(InUnit)); per != 0 {
 		p.take(InUnit)
-		return unit, per, nil
+		return limit.Rule{Unit: unit, Per: per}, nil
 	}
+	var unit string
 	if !p.per() {
+		var err error
 		if unit, err = p.unit(); err != nil {
-			return "", 0, err
+			return limit.Rule{}, err
 		}
 		p.symbol(".") // "req. per minute"
 		if !p.per() {
-			return "", 0, p.expected(`a period, as in "10/s" or "10 tokens per minute"`)
+			return limit.Rule{}, p.expected(`a period, as in "10/s" or "10 tokens per minute"`)
 		}
 	}
-	per, err = p.period()
-	return unit, per, err
+	r, err := p.period()
+	r.Unit = unit
+	return r, err
 }
 
 func (p parser) per() bool {
@@ -178,53 +157,14 @@ func (p parser) unit() (string, error) {
 	return Unit(unit), nil
 }
 
-// period reads a unit of time, or a sum of lengths such as "1h30m".
-func (p parser) period() (time.Duration, error) {
-	if !p.atNumber() {
-		return p.periodUnit()
-	}
-	sum := new(big.Rat)
-	for p.atNumber() {
-		n, err := p.number()
-		if err != nil {
-			return 0, err
-		}
-		p.symbol("-") // "15-minute window"
-		size, err := p.periodUnit()
-		if err != nil {
-			return 0, err
-		}
-		sum.Add(sum, n.Mul(n, big.NewRat(int64(size), 1)))
-	}
-	switch {
-	case sum.Sign() == 0 || !sum.IsInt():
-		return 0, errors.New("the period must be a whole number of nanoseconds above zero")
-	case !sum.Num().IsInt64():
-		return 0, errors.New("the period is too long; the most is 292 years")
-	}
-	return time.Duration(sum.Num().Int64()), nil
-}
-
-func (p parser) periodUnit() (time.Duration, error) {
-	if p.word("mo", "mon", "month", "months", "y", "yr", "year", "years") {
-		return 0, errors.New(`months and years vary in length; give the period in days, as in "10/30d"`)
-	}
-	size := periodNamed(p.peek(unicode.IsLetter))
-	if size == 0 {
-		return 0, p.expected("a unit of time: ms, s, min, h, day or week")
-	}
-	p.take(unicode.IsLetter)
-	return size, nil
-}
-
-// options reads the burst and the window, up to the end of the text.
+// options reads the burst, the window and its zone, up to the end of the text.
 func (p parser) options(r *limit.Rule) error {
 	for p.rest != "" {
 		switch {
 		case p.symbol(",;()."), p.word("with", "a", "window"):
 		case r.Kind == limit.Bucket && p.word("sliding", "rolling", "sliding-window"):
 			r.Kind = limit.Sliding
-		case r.Kind == limit.Bucket && p.word("fixed", "fixed-window"):
+		case r.Kind != limit.Sliding && p.word("fixed", "fixed-window"):
 			r.Kind = limit.Fixed
 		case r.Burst == 0 && p.word("burst"):
 			_ = p.symbol("=:") || p.word("of")
@@ -236,6 +176,12 @@ func (p parser) options(r *limit.Rule) error {
 				return errors.New("the burst must be a whole number that fits an int")
 			}
 			r.Burst = n.Num().Int64()
+		case r.Kind == limit.Fixed && p.zoneFiller():
+		case r.Zone == "" && p.atZone(r.Kind):
+			var err error
+			if r.Zone, err = p.zone(); err != nil {
+				return err
+			}
 		case p.atNumber():
 			return fmt.Errorf("%q looks like a second rate; give each rate on its own", p.rest)
 		default:

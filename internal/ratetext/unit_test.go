@@ -13,6 +13,4 @@ func TestUnit(t *testing.T) {
 	} {
 		assert.Equal(t, want, Unit(unit), "%q", unit)
 	}
-	unit := "input-tokens"
-	assert.Zero(t, testing.AllocsPerRun(10, func() { unit = Unit(unit) }))
 }

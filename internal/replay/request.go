@@ -34,6 +34,10 @@ var (
 // Its methods belong to the goroutine that runs the call. The readers that it
 // hands out may be used from any other, also after Close.
 type Body struct {
+	// Shared, if set before Take, says that the caller will rewind the body itself,
+	// so that a file must be read in a way that Recall can end.
+	Shared bool
+
 	own      io.ReadCloser // the caller's
 	getBody  func() (io.ReadCloser, error)
 	memory   memory // what own holds, unless there is a provider
@@ -69,7 +73,7 @@ func (b *Body) Take(req *http.Request) {
 	}
 	// A copy is surer than a Seek, which a wrapper may have inherited by accident.
 	short := 0 < req.ContentLength && req.ContentLength <= MaxCopy
-	if !short {
+	if !short || b.Shared {
 		if file := seekableOf(req.Body); file != nil {
 			b.provider = file.reopener()
 			return

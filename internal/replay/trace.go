@@ -3,10 +3,12 @@ package replay
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -23,22 +25,21 @@ type Trace struct {
 	key  string
 	stop context.CancelCauseFunc // if not nil, ends a resend
 
-	mu      sync.Mutex
-	asked   bool     // for a connection
-	conns   int      // that were got
-	conn    net.Conn // the latest
-	method  string   // of the HTTP/2 request being written; empty for HTTP/1
-	wrote   bool     // a header of any request
-	sends   int      // of the write
-	pending net.Conn // on which the write went out, until it is answered
-	http2   bool     // it went out over HTTP/2
-	earlier bool     // the write may have gone out before the latest request
-	stopped bool
-	over    bool
-
-	// See Bodiless.
-	bodiless  *http.Request
-	cancelled func() error
+	mu        sync.Mutex
+	asks      int      // for a connection
+	cleartext bool     // the latest was for one without TLS
+	handshake error    // that failed
+	conns     int      // that were got
+	conn      net.Conn // the latest
+	method    string   // of the HTTP/2 request being written; empty for HTTP/1
+	wrote     bool     // a header of any request
+	sends     int      // of the write
+	pending   net.Conn // on which the write went out, until it is answered
+	http2     bool     // it went out over HTTP/2
+	earlier   bool     // the write may have gone out before the latest request
+	stopped   bool
+	over      bool
+	guard     resendGuard
 }
 
 // NewTrace returns a Trace of req, which carries key if that is not empty, and
@@ -48,6 +49,7 @@ func NewTrace(ctx context.Context, req *http.Request, key string, stop context.C
 	t := &Trace{req: req, key: key, stop: stop}
 	return t, httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn:              t.getConn,
+		TLSHandshakeDone:     t.shookHands,
 		GotConn:              t.gotConn,
 		WroteHeaderField:     t.wroteField,
 		GotFirstResponseByte: t.gotAnswer,
@@ -63,16 +65,23 @@ func Same(req *http.Request, method, path string) bool {
 	return cmp.Or(method, http.MethodGet) == cmp.Or(req.Method, http.MethodGet) && (path == own || prefixed)
 }
 
-func (t *Trace) getConn(string) {
+func (t *Trace) getConn(addr string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.asked = true
+	u := t.req.URL
+	t.asks++
+	t.cleartext = u.Scheme == "http" && addr == net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80"))
 }
 
-// gotConn stops HTTP/2 from resending after RST_STREAM(PROTOCOL_ERROR), which a
-// proxy can send once the write has run. That always takes another connection,
-// whereas REFUSED_STREAM keeps the one it has. It also stops a second try after
-// an unusable connection, for which net/http takes the body that it has closed.
+func (t *Trace) shookHands(_ tls.ConnectionState, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.handshake = err
+}
+
+// gotConn stops HTTP/2 from resending a write that may have run. It also stops a
+// second try after an unusable connection, for which net/http takes the body that
+// it has closed.
 func (t *Trace) gotConn(info httptrace.GotConnInfo) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -80,7 +89,7 @@ func (t *Trace) gotConn(info httptrace.GotConnInfo) {
 	anonymous := t.wrote && t.key == "" && t.method == ""
 	t.earlier = t.earlier || t.sends > 0 || anonymous
 	t.conn, t.method = info.Conn, ""
-	moved := t.pending != nil && t.http2 && t.pending != info.Conn
+	moved := t.pending != nil && t.http2 && blindResend(t.pending, info.Conn)
 	unusable := t.conns > 1 && !t.wrote && !isEmpty(t.req.Body)
 	if t.stop != nil && !t.over && (moved || unusable) {
 		t.stopped = true
@@ -134,7 +143,7 @@ func (t *Trace) sent() {
 	t.sends++
 	t.pending, t.http2 = t.conn, t.method != ""
 	if t.http2 {
-		t.pretendBody()
+		t.guard.writing()
 	}
 }
 
@@ -161,7 +170,7 @@ func (t *Trace) End(err error) (Delivery, error) {
 	switch {
 	case err == nil:
 	case t.conns == 0:
-		d.Unsent = t.asked
+		d.Unsent = t.neverConnected(err)
 	case t.stopped:
 		d.Unsent, err = !t.wrote, errResend // rather than the cancellation that did it
 	default:
@@ -171,12 +180,28 @@ func (t *Trace) End(err error) (Delivery, error) {
 	return d, err
 }
 
-// saysUnprocessed reports whether err is one by which net/http knows that the
-// server did not take the request up. It gives them as text only; should that
-// change, a write fails that could have been repeated.
+// neverConnected reports whether an attempt that ended in err, and was not seen to
+// get a connection, really had none. A protocol installed with TLSNextProto need
+// not report its connections, so over TLS it takes a failed dial to prove that.
+func (t *Trace) neverConnected(err error) bool {
+	return t.asks == 1 && !t.wrote && (t.cleartext || Undialled(err) || errors.Is(err, t.handshake))
+}
+
+// Undialled reports whether err is a failure to connect. That alone does not prove
+// a request unsent, since the dial may have been for net/http's own resend.
+func Undialled(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	_, unresolved := errors.AsType[*net.DNSError](err)
+	return unresolved || ok && slices.Contains([]string{"dial", "proxyconnect", "socks connect"}, op.Op)
+}
+
+// saysUnprocessed reports whether err is one by which net/http or quic-go knows
+// that the server did not take the request up. They go by text, which is all that
+// net/http gives; should it change, a write fails that could have been repeated.
 func saysUnprocessed(err error) bool {
 	says := func(text string) bool { return strings.Contains(err.Error(), text) }
 	unusable := says("cannot rewind body") || says("http: server closed idle connection")
 	declined := says("graceful shutdown GOAWAY]") || says("; REFUSED_STREAM;")
-	return unusable || says("cannot retry err [") && declined
+	rejected := says("H3_REQUEST_REJECTED") && !says("H3_REQUEST_REJECTED (local)") // RFC 9114, section 4.1.1
+	return unusable || rejected || says("cannot retry err [") && declined
 }

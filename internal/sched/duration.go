@@ -17,7 +17,7 @@ type durations struct {
 }
 
 type routeEstimate struct {
-	shape uint64
+	route uint64
 	estimate
 }
 
@@ -32,40 +32,40 @@ func (e *estimate) add(took time.Duration) {
 	e.mean += (took - e.mean) / 8
 }
 
-func slotOf(shape uint64) uint64 { return (shape >> 1) % routeSlots }
+func slotOf(route uint64) uint64 { return (route >> 1) % routeSlots }
 
-func (d *durations) add(r *Request, took time.Duration) {
+func (d *durations) add(route uint64, hasDeadline bool, took time.Duration) {
 	d.all.add(took)
-	if r.Deadline.IsZero() && d.routes == nil {
+	if !hasDeadline && d.routes == nil {
 		return
 	}
 	if d.routes == nil {
 		d.routes = new([routeSlots]routeEstimate)
 	}
-	route := &d.routes[slotOf(r.shape)]
-	if route.shape != r.shape {
-		*route = routeEstimate{shape: r.shape}
+	slot := &d.routes[slotOf(route)]
+	if slot.route != route {
+		*slot = routeEstimate{route: route}
 	}
-	route.add(took)
+	slot.add(took)
 }
 
-// latest returns the last moment at which r can be sent and be expected to
+// latest returns the last moment at which a call can be sent and be expected to
 // finish, or zero if it has no deadline. Any later it would spend quota for
 // nothing, and leave the fate of a write unknown.
-func (d *durations) latest(r *Request, now mono.Time) mono.Time {
-	if r.Deadline.IsZero() {
-		return r.Deadline
+func (d *durations) latest(route uint64, deadline, now mono.Time) mono.Time {
+	if deadline.IsZero() {
+		return deadline
 	}
-	left := max(0, r.Deadline.Sub(now))
+	left := max(0, deadline.Sub(now))
 	e, own := d.all, false
-	if d.routes != nil && d.routes[slotOf(r.shape)].shape == r.shape {
-		e, own = d.routes[slotOf(r.shape)].estimate, true
+	if d.routes != nil && d.routes[slotOf(route)].route == route {
+		e, own = d.routes[slotOf(route)].estimate, true
 	}
 	// Where the times may be those of slower calls, the deadline says more.
 	unlike := e.mean >= left || !own && e.deviation > e.mean/2
 	if unlike {
-		return r.Deadline.Add(-min(e.mean, left/2))
+		return deadline.Add(-min(e.mean, left/2))
 	}
 	spare := min(max(4*e.deviation, e.mean/4), (left-e.mean)/2)
-	return r.Deadline.Add(-e.mean - spare)
+	return deadline.Add(-e.mean - spare)
 }

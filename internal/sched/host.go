@@ -1,200 +1,138 @@
 package sched
 
 import (
-	"iter"
-	"strings"
+	"cmp"
+	"container/list"
 	"sync"
 	"time"
 
 	"github.com/polite/polite/internal/classify"
 	"github.com/polite/polite/internal/dialect"
-	"github.com/polite/polite/internal/fleet"
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/mono"
-	"github.com/polite/polite/internal/pace"
+	"github.com/polite/polite/internal/queue"
+	"github.com/polite/polite/internal/scope"
 )
 
-// A host is the quotas of one host or group, and the lock that guards them.
+// A host is the quotas and the queue of one host or group, and the lock that guards them.
 type host struct {
 	key    string
 	table  *Scheduler
 	clock  dialect.Clock
 	habits classify.Habits
-	fleet  *sharedHost // nil without a Store
 
 	mu       sync.Mutex
 	settings *Settings
 	limits   *Limits
-	main     *quota // the usual, only quota: kept out of the map to spare it
-	others   map[quotaKey]*quota
-	seq      uint64 // numbers arrivals and attempts
-	waiting  int    // calls
-	dropped  bool   // from the table; a call that finds this looks again
+	options  gate.Options // the learners point to it
+	dropped  bool         // from the table; a call that finds this looks again
+	unlocked []func()     // to run once the lock is released
 
-	sortedAt uint64 // seq when many waiting calls were last sorted into scopes
-	trimAt   int    // how many others there may be before idle counters are forgotten
+	quotas  map[quotaKey]*quota
+	buckets scope.Buckets
+	store   *storeLink // nil without a Store
 
-	buckets   namedBuckets
+	queue   queue.Tree[*attempt]
+	waiting map[home]int
+	flying  list.List // of *attempt
+	seq     uint64    // numbers the attempts sent
+	alarm   alarm
+
 	durations durations
 	notices   notices
-	marked    markedQueues
-
-	lag      time.Duration // how far behind schedule a late timer left the queue
-	laggedAt mono.Time
+	delays    delays
 }
 
 func newHost(key string, table *Scheduler, s *Settings) *host {
-	h := &host{key: key, table: table, settings: s, limits: s.LimitsOf(key)}
-	if s.Fleet.Store != nil {
-		h.fleet = &sharedHost{Host: fleet.Host{Settings: s.Fleet}}
-	}
+	h := &host{key: key, table: table, settings: s, limits: s.LimitsOf(key), quotas: map[quotaKey]*quota{}}
+	h.options = h.limits.Learning
+	h.store = newStoreLink(h)
 	return h
 }
 
-// pathOf returns the quotas that r draws on, making those that are new.
-func (h *host) pathOf(r *Request, now mono.Time) (p path) {
-	h.addConfigured(r, &p, now)
-	h.addLearned(r, &p, now)
-	return p
-}
-
-// addConfigured puts in p the quotas that the settings give r.
-func (h *host) addConfigured(r *Request, p *path, now mono.Time) {
-	p[partitionLevel] = h.main
-	if r.Partition != "" || h.main == nil || h.main.expired(h.limits, now) {
-		p[partitionLevel] = h.quota(quotaKey{level: partitionLevel, partition: r.Partition}, now)
-	}
-	if r.Route != "" {
-		p[routeLevel] = h.quota(quotaKey{level: routeLevel, partition: r.Partition, route: r.Route}, now)
-	}
-	if len(h.limits.TotalRules) > 0 {
-		p[totalLevel] = h.quota(quotaKey{level: totalLevel}, now)
-	}
-}
-
-// addLearned adds to them those that the server's answers have shown.
-func (h *host) addLearned(r *Request, p *path, now mono.Time) {
-	inferring := h.limits.InferScope && p.mayRegroup()
-	if inferring {
-		p[scopeLevel] = h.groupOf(r, p[partitionLevel], r.testing, now)
-	}
-	if h.limits.Learning.Headers && (inferring || h.buckets.changes > 0) {
-		h.findBucket(r, p, now)
-	}
-	if inferring && p[partitionLevel].scopes != nil {
-		h.applyHolds(r, p, now)
+// do makes a change under the lock, and then lets go every call that can. There is no
+// goroutine behind the queue: whoever changes something moves it on.
+func (h *host) do(change func(now mono.Time)) {
+	h.mu.Lock()
+	now := mono.Now()
+	h.alarm.noteLateness(now)
+	h.adopt(h.table.settings.Load(), now)
+	change(now)
+	h.advance(now)
+	storeAt := h.storeWork(now)
+	wakeAt := cmp.Or(h.queue.WakeAt(), storeAt)
+	h.alarm.set(min(wakeAt, cmp.Or(storeAt, wakeAt)), now, h)
+	work := h.unlocked
+	h.unlocked = nil
+	h.mu.Unlock()
+	for _, f := range work {
+		f()
 	}
 }
 
-// existing returns the quota for k, or nil.
-func (h *host) existing(k quotaKey) *quota {
-	if k.isMain() {
-		return h.main
-	}
-	return h.others[k]
-}
+// later has f run by the current do, once that has released the lock.
+func (h *host) later(f func()) { h.unlocked = append(h.unlocked, f) }
 
-func (k *quotaKey) isMain() bool { return k.level == partitionLevel && k.partition == "" }
-
-// quota returns the quota for k, making it if it is new.
-func (h *host) quota(k quotaKey, now mono.Time) *quota {
-	q := h.existing(k)
-	if q != nil && !q.expired(h.limits, now) {
-		return q
-	}
-	if q == nil {
-		h.table.quotas.Add(1)
-	}
-	k.bucket = strings.Clone(k.bucket) // so as not to pin a response's headers
-	q = &quota{key: k, pacer: new(pace.New(now)), scopeName: k.scope.name()}
-	h.applyRates(q, now)
-	switch {
-	case k.isMain():
-		h.main = q
-	case h.others == nil:
-		h.others = map[quotaKey]*quota{k: q}
-	default:
-		h.others[k] = q
-	}
-	return q
-}
-
-// applyRates gives q its configured rates or, without the store, its share.
-func (h *host) applyRates(q *quota, now mono.Time) {
-	rules := h.limits.rulesFor(q.key)
-	if h.fleet != nil {
-		rules = h.shareOf(q, rules)
-	}
-	q.rates.Apply(rules, now)
-}
-
-func (h *host) quotas() iter.Seq[*quota] {
-	return func(yield func(*quota) bool) {
-		if h.main != nil && !yield(h.main) {
-			return
-		}
-		for _, q := range h.others {
-			if !yield(q) {
-				return
-			}
-		}
-	}
-}
-
-func (h *host) forget(q *quota) {
-	switch q {
-	case h.main:
-		h.main = nil
-	case h.others[q.key]:
-		delete(h.others, q.key)
-	default:
+// adopt brings the host up to s, which may be nil or old. Waiting calls stay where
+// they are, but none goes until it has checked that it belongs there.
+func (h *host) adopt(s *Settings, now mono.Time) {
+	if s == nil || s.Version <= h.settings.Version {
 		return
 	}
-	h.table.quotas.Add(-1)
-}
-
-// pin keeps a path's quotas while a call is using them.
-func (h *host) pin(p *path) {
-	for _, q := range p {
-		if q != nil {
-			q.users++
-		}
-	}
-}
-
-func (h *host) unpin(p *path) {
-	for _, q := range p {
-		if q != nil {
-			h.unpinQuota(q)
-		}
-	}
-}
-
-func (h *host) unpinQuota(q *quota) {
-	q.users--
-	if q.users == 0 && q.provisional() {
-		h.forget(q)
-	}
-}
-
-// adopt brings the host up to s, which may be nil or old. Waiting calls stay
-// where they are, but none goes until it has checked that it belongs there.
-func (h *host) adopt(s *Settings, now mono.Time) {
-	if s != nil && s.Version > h.settings.Version {
-		h.apply(s, now)
-	}
-}
-
-func (h *host) apply(s *Settings, now mono.Time) {
 	h.settings, h.limits = s, s.LimitsOf(h.key)
-	if h.fleet != nil {
-		h.fleet.Settings = s.Fleet
+	h.options = h.limits.Learning
+	for _, q := range h.quotas {
+		q.applyRules(now)
 	}
-	for q := range h.quotas() {
-		h.applyRates(q, now)
-		if q.queue != nil {
-			for _, t := range q.queue.tickets {
-				t.signal()
-			}
-		}
+	for w := range h.queue.All() {
+		w.Frozen = true
+		w.Owner.signal()
 	}
+}
+
+// maxLag is the most lateness that the queue makes up for. Timers run about a
+// millisecond late, which would otherwise cap any rate near a thousand a second.
+const maxLag = 10 * time.Millisecond
+
+// An alarm moves a host's queue on when its time comes.
+type alarm struct {
+	timer *time.Timer
+	due   mono.Time // zero if it is stopped
+
+	lag      time.Duration // how far behind schedule a late timer has left the queue
+	laggedAt mono.Time
+}
+
+// set has the timer fire at due, or stops it if that is zero.
+func (a *alarm) set(due, now mono.Time, h *host) {
+	switch {
+	case due == a.due:
+	case due.IsZero():
+		a.timer.Stop()
+		a.timer = nil
+	case a.timer == nil:
+		a.timer = time.AfterFunc(due.Sub(now), func() { h.do(func(mono.Time) {}) })
+	default:
+		a.timer.Reset(due.Sub(now))
+	}
+	a.due = due
+}
+
+func (a *alarm) noteLateness(now mono.Time) {
+	if !a.due.IsZero() && now.After(a.due) {
+		a.lag, a.laggedAt = min(now.Sub(a.due), maxLag), now
+	}
+}
+
+// takeSlot returns the time from which to count the gap after a call that could
+// have gone at due. It is earlier than now only while the queue is making up
+// for a late timer: time in which no call was waiting is not made up.
+func (a *alarm) takeSlot(due, now mono.Time) mono.Time {
+	if a.lag == 0 || now.Sub(a.laggedAt) > maxLag {
+		a.lag = 0
+		return now
+	}
+	slot := max(due, now.Add(-a.lag))
+	a.lag, a.laggedAt = now.Sub(slot), now
+	return slot
 }

@@ -6,17 +6,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/mono"
+	"github.com/polite/polite/internal/queue"
+	"github.com/polite/polite/internal/scope"
 )
 
-const (
-	// longWait is the shortest wait that is announced as it begins.
-	longWait = 5 * time.Second
-
-	// maxNotices bounds those that no call has yet delivered. Each has a call
-	// about to, except a change in the store's state.
-	maxNotices = 1 << 12
-)
+// maxNotices bounds those that no call has yet delivered. Each has a call about to,
+// except a change in the store's state.
+const maxNotices = 1 << 12
 
 // A NoticeKind is one of the words that polite.EventKind documents.
 type NoticeKind string
@@ -24,95 +22,120 @@ type NoticeKind string
 // The values of NoticeKind.
 const (
 	NoticeHold      NoticeKind = "hold"
+	NoticeSlow      NoticeKind = "slow"
 	NoticeLearn     NoticeKind = "learn"
 	NoticeForget    NoticeKind = "forget"
 	NoticeStoreDown NoticeKind = "store-down"
 	NoticeStoreUp   NoticeKind = "store-up"
 )
 
-// A Notice is an event of a quota.
+// A Notice is an event of a quota. Its fields are those of polite.Event.
 type Notice struct {
-	Kind   NoticeKind
-	Quota  QuotaID
-	Reason Reason
-	Until  mono.Time // the end of a hold; zero if it is not known
-	Pace   float64
-	Err    error
+	Kind         NoticeKind
+	Quota        QuotaID
+	Reason       gate.Reason
+	Duration     time.Duration
+	Until        mono.Time // the end of a hold; zero if it is not known
+	Pace         float64
+	Cap, Waiting int
+	Err          error
 }
 
 type notices struct {
-	list []Notice
-	any  atomic.Bool // spares calls the lock
+	list    []Notice
+	pending atomic.Bool // spares calls the lock
 }
 
 // notify keeps n for the next call that asks, if anyone listens.
 func (h *host) notify(n Notice) {
 	if h.settings.Notices && len(h.notices.list) < maxNotices {
 		h.notices.list = append(h.notices.list, n)
-		h.notices.any.Store(true)
+		h.notices.pending.Store(true)
 	}
 }
 
 // TakeNotices returns the notices of a host that no call has yet delivered.
-func (s *Scheduler) TakeNotices(host string) []Notice {
-	h := s.find(host)
-	if h == nil || !h.notices.any.Load() {
-		return nil
+func (s *Scheduler) TakeNotices(host string) (list []Notice) {
+	if h := s.find(host); h != nil && h.notices.pending.Load() {
+		h.do(func(mono.Time) {
+			list, h.notices.list = h.notices.list, nil
+			h.notices.pending.Store(false)
+		})
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	list := h.notices.list
-	h.notices.list = nil
-	h.notices.any.Store(false)
 	return list
 }
 
-// A stall is a time in which a queue does not move.
-type stall struct {
-	since  mono.Time // zero while it moves
-	reason Reason    // as last announced
-	until  mono.Time // likewise
+func (h *host) notifyLearned(base *quota, n scope.Notice) {
+	kind := NoticeForget
+	if n.Learned {
+		kind = NoticeLearn
+	}
+	h.notify(Notice{Kind: kind, Quota: base.id(n.ID), Reason: n.Reason, Pace: n.Pace, Cap: n.Cap})
 }
 
-// watchStall announces the hold on q if it is a long one, and returns when the
-// queue is next to be looked at.
-func (h *host) watchStall(q *quota, hold hold, now mono.Time) (wakeAt mono.Time) {
-	s := &q.queue.stall
-	if s.since.IsZero() {
-		s.since = now
-	}
-	n := Notice{Kind: NoticeHold, Reason: hold.reason}
-	switch timed := hold.until.After(now); {
-	case timed && (hold.until.Sub(s.since) < longWait || hold.until.Sub(s.until) < longWait):
-		return hold.until
-	case timed:
-		n.Until, s.until = hold.until, hold.until
-	case s.reason == hold.reason:
-		return 0 // as often as a slot is freed would be too often
-	case now.Sub(s.since) < longWait:
-		return s.since.Add(longWait)
-	}
-	s.reason = hold.reason
-	t := q.queue.head()
-	if q.provisional() {
-		q = t.path.home()
-	}
-	n.Quota = h.idOf(q)
-	h.notify(n)
-	t.signal()
-	return n.Until
-}
-
-// notePace announces that q has gained or lost a learned pace.
-func (h *host) notePace(q *quota) {
-	pace := q.pacer.LearnedPace()
-	if (pace > 0) == q.paced || q.provisional() {
+// notifyStall announces a long wait, through the call that heads it.
+func (h *host) notifyStall(d queue.Decision[*attempt]) {
+	if !h.settings.Notices {
 		return
 	}
-	q.paced = pace > 0
-	n := Notice{Kind: NoticeForget, Quota: h.idOf(q), Reason: Learned, Pace: pace}
-	if pace > 0 {
-		n.Kind = NoticeLearn
+	a := d.Waiter.Owner
+	id := a.quotas.base().id(a.route.ID())
+	if q, ok := d.Gate.(*quota); ok {
+		id = q.id(scope.ID{})
 	}
-	h.notify(n)
+	h.notify(Notice{Kind: NoticeHold, Quota: id, Reason: d.Reason, Until: d.At})
+	a.signal()
+}
+
+const (
+	// A host's delays are summed up after firstReview, and then after twice as long each
+	// time, up to lastReview, for as long as they last.
+	firstReview = 5 * time.Second
+	lastReview  = time.Minute
+
+	// fewestDelayed calls make a sum. A few long waits are announced as stalls.
+	fewestDelayed = 10
+)
+
+// delays is where a host's calls have spent their time since the last review.
+type delays struct {
+	since           mono.Time
+	period          time.Duration
+	waiting, flying time.Duration
+	delayed         int // calls
+}
+
+// noteDelay takes in a as it is sent, and now and then says so if calls spend most of
+// their time waiting.
+func (h *host) noteDelay(a *attempt, now mono.Time) {
+	d := &h.delays
+	if a.wait.Took > 0 {
+		d.waiting += a.wait.Took
+		d.delayed++
+	}
+	mostlyWaiting := d.waiting > d.flying
+	switch {
+	case d.period == 0, now.Sub(d.since) >= d.period && !mostlyWaiting:
+		*d = delays{since: now, period: firstReview}
+	case now.Sub(d.since) >= d.period && d.delayed >= fewestDelayed && a.wait.Took > 0:
+		s := a.ceiling(now)
+		h.notify(Notice{
+			Kind: NoticeSlow, Quota: a.quotas.base().id(a.learned), Reason: a.wait.Reason,
+			Duration: d.waiting / time.Duration(d.delayed), Pace: s.Pace, Cap: s.Cap, Waiting: h.waiting[a.home()],
+		})
+		*d = delays{since: now, period: min(2*d.period, lastReview)}
+	}
+}
+
+// ceiling returns the lowest pace and cap among a's quotas.
+func (a *attempt) ceiling(now mono.Time) (s gate.State) {
+	for q := range a.quotas.all() {
+		s = s.And(q.configured(now))
+	}
+	for _, learned := range a.router().States(now) {
+		if learned.ID == a.learned || learned.ID == (scope.ID{}) {
+			s = s.And(learned.State)
+		}
+	}
+	return s
 }

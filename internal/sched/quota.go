@@ -1,25 +1,22 @@
 package sched
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
+	"iter"
 	"slices"
 
 	"github.com/polite/polite/internal/fleet"
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/mono"
 	"github.com/polite/polite/internal/pace"
+	"github.com/polite/polite/internal/scope"
 )
 
-// A level is a quota's place in its host's tree, from the narrowest up. Every
-// call draws on one quota at the partition level, and on at most one at each
-// of the others.
+// A level says which setting a quota stands for, from the narrowest up.
 type level int8
 
 const (
-	bucketLevel    level = iota // a bucket that the server has named, or an inferred counter
-	scopeLevel                  // calls that are inferred to be refused together
-	routeLevel                  // one of Policy.Routes
+	routeLevel     level = iota // one of Policy.Routes
 	partitionLevel              // one partition, or the host if it has none
 	totalLevel                  // Policy.TotalRates
 	levels
@@ -30,70 +27,146 @@ type quotaKey struct {
 	level     level
 	partition string // a digest
 	route     string
-	bucket    string
-	scope     scopeKey
 }
 
-// A path is the quotas that a call draws on, by level; nil where it has none.
-type path [levels]*quota
-
-// leaf returns the narrowest quota, in whose queue the call starts.
-func (p *path) leaf() *quota { return p.above(-1) }
-
-// above returns the next quota wider than l, or nil.
-func (p *path) above(l level) *quota {
-	for _, q := range p[l+1:] {
-		if q != nil {
-			return q
-		}
-	}
-	return nil
-}
-
-// below returns the next quota narrower than l, or nil.
-func (p *path) below(l level) *quota {
-	for _, q := range slices.Backward(p[:l]) {
-		if q != nil {
-			return q
-		}
-	}
-	return nil
-}
-
-// home returns the narrowest quota that will outlast the call, which counts as
-// waiting there.
-func (p *path) home() *quota {
-	if q := p.leaf(); !q.provisional() {
-		return q
-	}
-	return p.above(bucketLevel)
-}
-
-// own returns the narrowest quota that other processes know of too. The call
-// takes its lease there.
-func (p *path) own() *quota {
-	if q := p[bucketLevel]; q != nil && !q.provisional() && !q.inferred() {
-		return q
-	}
-	return p.base()
-}
-
-// A quota is the state of one limit-bearing thing.
+// A quota is the gate of something that the user has set apart.
 type quota struct {
-	key       quotaKey
-	rates     limit.Set
-	pacer     *pace.Pacer    // may be handed to another quota
-	scopes    *scopes        // of a partition or a route, once it has shown a limit
-	scopeName string         // of an inferred quota
-	queue     *queue         // nil while no call stands in it
-	deadlines *deadlines     // of all waiting calls that draw on it; nil if none
-	account   *fleet.Account // nil without a Store
+	host   *host
+	key    quotaKey
+	rates  limit.Set
+	router *scope.Router // for the calls whose narrowest quota this is; nil until one comes
+	pause  *pace.Pacer   // nil until the server has held all of its calls at once
 
-	users    int32 // calls waiting or in flight, which keep it from being forgotten
-	waiting  int32 // calls whose home this is, wherever they stand
+	account *fleet.Account // nil without a Store
+	paced   *fleet.Account // nil until some of its calls go at the fleet's pace
+	buckets bucketAccounts
+
+	routesHeld mono.Time // see routed
+
+	used     mono.Time // when a call last left it
+	users    int32     // calls waiting or in flight, which keep it from being forgotten
 	inFlight int32
 	retries  retryBudget
-	paced    bool // a learned pace has been announced
+}
+
+// Hold implements gate.Gate.
+func (q *quota) Hold(c *gate.Call, now mono.Time) gate.Hold {
+	h := q.host
+	if !limit.Fits(h.limits.rulesFor(q.key), c.Cost) {
+		return gate.Deny(gate.TooCostly)
+	}
+	var hold gate.Hold
+	if q.account != nil {
+		hold = q.account.Hold(c, now)
+	} else {
+		hold = gate.Sure(q.rates.DueLeaving(c.Reserve, now, c.Ahead, c.Cost), gate.Rate)
+	}
+	if q.pause != nil {
+		hold = hold.And(q.pause.Hold(c, now))
+	}
+	if q.key.level == partitionLevel && int(q.inFlight) >= h.limits.MaxInFlight {
+		hold = hold.And(gate.Full(gate.InFlight))
+	}
+	return hold
+}
+
+func (q *quota) learners() *scope.Router {
+	if q.router == nil {
+		q.router = scope.NewRouter(&q.host.options, &q.host.buckets, q.key.level == routeLevel)
+	}
+	return q.router
+}
+
+func (q *quota) pauser() *pace.Pacer {
+	if q.pause == nil {
+		q.pause = pace.New(&q.host.options)
+	}
+	return q.pause
+}
+
+// applyRules gives q its configured rates or, without the store, its share of them.
+func (q *quota) applyRules(now mono.Time) {
+	if rules := q.host.limits.rulesFor(q.key); q.host.store != nil {
+		q.configure(rules, now)
+	} else {
+		q.rates.Apply(rules, now)
+	}
+	q.host.queue.Touch(q)
+}
+
+// routed is the gate above a partition's configured routes. They have learners of their
+// own, and hear through it of a refusal that is taken for the whole host's.
+type routed struct{ partition *quota }
+
+func (r routed) Hold(*gate.Call, mono.Time) gate.Hold {
+	return gate.Told(r.partition.routesHeld, gate.Pause)
+}
+
+// unrouted is the gate, always open, of a partition's calls that have no configured
+// route. It stands beside the routes, so that its scopes take turns only with each other.
+type unrouted struct{ partition *quota }
+
+func (unrouted) Hold(*gate.Call, mono.Time) gate.Hold { return gate.Hold{} }
+
+// quotas are those that a call draws on, by level; nil where it has none.
+type quotas [levels]*quota
+
+// base returns the narrowest.
+func (qs quotas) base() *quota {
+	if q := qs[routeLevel]; q != nil {
+		return q
+	}
+	return qs[partitionLevel]
+}
+
+func (qs quotas) all() iter.Seq[*quota] {
+	return func(yield func(*quota) bool) {
+		for _, q := range qs {
+			if q != nil && !yield(q) {
+				return
+			}
+		}
+	}
+}
+
+// quotasOf returns those that the settings give r, making any that are new.
+func (h *host) quotasOf(r *Request, now mono.Time) (qs quotas) {
+	qs[partitionLevel] = h.quota(quotaKey{level: partitionLevel, partition: r.Partition}, now)
+	if r.Route != "" {
+		qs[routeLevel] = h.quota(quotaKey{level: routeLevel, partition: r.Partition, route: r.Route}, now)
+	}
+	if len(h.limits.TotalRules) > 0 {
+		qs[totalLevel] = h.quota(quotaKey{level: totalLevel}, now)
+	}
+	return qs
+}
+
+// quota returns the quota for k, making it if it is new.
+func (h *host) quota(k quotaKey, now mono.Time) *quota {
+	q := h.quotas[k]
+	if q != nil && !q.expired(now) {
+		return q
+	}
+	if q == nil {
+		h.table.quotas.Add(1)
+	}
+	q = &quota{host: h, key: k, used: now}
+	h.quotas[k] = q
+	q.applyRules(now)
+	return q
+}
+
+// pin keeps the quotas while a call is using them.
+func (qs quotas) pin() {
+	for q := range qs.all() {
+		q.users++
+	}
+}
+
+func (qs quotas) unpin(now mono.Time) {
+	for q := range qs.all() {
+		q.users, q.used = q.users-1, now
+	}
 }
 
 // rulesFor returns the configured rates of a quota.
@@ -103,101 +176,13 @@ func (l *Limits) rulesFor(k quotaKey) []limit.Rule {
 		return l.RouteRules[k.route]
 	case partitionLevel:
 		return l.Rules
-	case totalLevel:
-		return l.TotalRules
 	}
-	return nil
+	return l.TotalRules
 }
 
-// scouts reports whether a quota's first call goes alone. Where the user has
-// given a pace, that is the one to start at; a window sets none.
-func (l *Limits) scouts(k quotaKey) bool {
-	switch {
-	case k.level == scopeLevel:
-		return true
-	case !l.Learning.Headers || k.level == totalLevel:
-		return false
-	case k.level == bucketLevel:
-		return true
-	}
+// scouts reports whether the first call on a route, or on none, goes alone. Where the
+// user has given a pace, that is the one to start at; a window sets none.
+func (l *Limits) scouts(route string) bool {
 	isPace := func(r limit.Rule) bool { return r.Kind == limit.Bucket }
-	return !slices.ContainsFunc(l.Rules, isPace) && !slices.ContainsFunc(l.rulesFor(k), isPace)
-}
-
-// demandOf returns what r asks of each of its quotas.
-func (l *Limits) demandOf(r *Request) pace.Demand {
-	return pace.Demand{Cost: r.Cost, Route: r.shape, Reserve: l.reserveFor(r)}
-}
-
-// reserveFor returns the share of each quota that r must leave.
-func (l *Limits) reserveFor(r *Request) float64 {
-	if r.Priority > 0 {
-		return 0
-	}
-	return l.Reserve
-}
-
-// A hold is what keeps a call from going.
-type hold struct {
-	until  mono.Time
-	reason Reason
-	open   bool // it ends when a call in flight or the store answers, not at a time
-}
-
-func (h *hold) extend(until mono.Time, reason Reason) {
-	if until.After(h.until) {
-		h.until, h.reason = until, reason
-	}
-}
-
-func (h *hold) blocks(now mono.Time) bool { return h.open || h.until.After(now) }
-
-// holdOn returns what keeps r, whose path is p, from going first on q. If it is
-// pressed for time, the waits that are optional are left out.
-func (h *host) holdOn(q *quota, r *Request, p *path, pressed bool, now mono.Time) hold {
-	var hold hold
-	if !h.onLease() {
-		hold.extend(q.rates.DueLeaving(h.limits.reserveFor(r), now, nil, r.Cost), Rate)
-	}
-	if !q.pacer.Calm(now) {
-		h.addLearnedHold(&hold, q, r, pressed, now)
-	}
-	if q.key.level == partitionLevel && int(q.inFlight) >= h.limits.MaxInFlight {
-		hold.open, hold.reason = true, InFlight
-	}
-	if h.fleet != nil {
-		h.addStoreHold(&hold, q, r, p, now)
-	}
-	return hold
-}
-
-// addLearnedHold adds the wait that q's pacer sets for r.
-func (h *host) addLearnedHold(hold *hold, q *quota, r *Request, pressed bool, now mono.Time) {
-	d := h.limits.demandOf(r)
-	d.Scout = q.pacer.Unanswered() && h.limits.scouts(q.key)
-	w := q.pacer.Next(now, &d, &h.limits.Learning)
-	if pressed {
-		w.Eased = w.Paced
-	}
-	hold.extend(w.Eased, reasonOf(w.Cause))
-	if w.Full {
-		hold.open, hold.reason = true, Learned
-	}
-}
-
-// heldUntil returns the time before which the server is known not to meet d.
-func (q *quota) heldUntil(d *pace.Demand, l *Limits, now mono.Time) mono.Time {
-	return q.pacer.Next(now, d, &l.Learning).Held
-}
-
-// Digest stands in for a secret wherever one must be told from another. It is
-// the same in every process, so that a fleet can share a partition's quota.
-func Digest(secret string) string {
-	if secret == "" {
-		return ""
-	}
-	sum := sha256.Sum256([]byte(secret))
-	var text [32]byte
-	hex.Encode(text[:], sum[:len(text)/2])
-	return string(text[:])
+	return l.Learning.Headers && !slices.ContainsFunc(l.Rules, isPace) && !slices.ContainsFunc(l.RouteRules[route], isPace)
 }

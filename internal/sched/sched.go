@@ -1,23 +1,32 @@
-// Package sched decides which call goes next, and when. It knows nothing of HTTP.
+// Package sched puts a host's gates and its queue together, and runs them. It knows
+// nothing of HTTP.
 //
-// A call brings a [Request] to [Scheduler.Enter], and gets a [Permit] to send one
-// attempt, at once or after waiting on a [Ticket]. It reports the [Result] with
-// [Permit.Done], and may enter again with the same Request.
+// A call brings a [Request] to [Scheduler.Acquire], and gets a [Permit] to send one
+// attempt. It reports the answer with [Permit.Done], and may come back with the same
+// Request. On the way it passes these gates, widest first:
 //
-// Each host has one lock. Exported methods take it, and so do the few functions
-// that a timer or a goroutine starts in; all others expect it to be held.
+//	the host's total rates
+//	its partition: rates, MaxInFlight, and a pause that the server calls global
+//	its configured route, if any
+//	a lease, if there is a store
+//	the learners that its scope.Router names
+//
+// Packages queue, scope and fleet decide; this one gives them what they lack. It keeps
+// the table of hosts, reads the clock, sets each host's one timer, and talks to the
+// store. Each host has one lock, which only host.do takes, and all other methods of
+// host, quota and attempt expect it to be held.
 package sched
 
 import (
-	"cmp"
 	"context"
-	"errors"
+	"crypto/sha256"
+	"encoding/hex"
 	"time"
 
 	"github.com/polite/polite/internal/fleet"
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/mono"
-	"github.com/polite/polite/internal/pace"
 	"github.com/polite/polite/internal/scope"
 )
 
@@ -29,7 +38,7 @@ type Settings struct {
 	Notices  bool // someone listens for them
 }
 
-// Limits is the part of a Policy that governs a host's queues. "No cap" is the
+// Limits is the part of a Policy that governs a host's queue. "No cap" is the
 // largest value.
 type Limits struct {
 	Rules      []limit.Rule
@@ -38,11 +47,9 @@ type Limits struct {
 
 	MaxInFlight int
 	MaxQueue    int
-	MaxPause    time.Duration
 	Reserve     float64
 	RetryBudget float64
-	InferScope  bool
-	Learning    pace.Options
+	Learning    gate.Options
 }
 
 // GroupPrefix sets groups apart from hosts, none of which has a space.
@@ -50,141 +57,48 @@ const GroupPrefix = "group "
 
 // A Request is what a call asks of the scheduler, the same for all its attempts.
 type Request struct {
-	Settings  *Settings // under which the next three were worked out
-	Host      string    // or GroupPrefix and a group
-	Partition string    // from Digest
-	Route     string    // a configured pattern
-
-	Method, Path string
-	Kind         scope.Kind // if the limits have InferScope
 	Context      context.Context
+	Method, Path string
 	Deadline     mono.Time // zero if it has none
-	Cost         limit.Cost
 	Priority     int
 	NoWait       bool
 
-	place
-}
+	// These depend on the settings; see Caller.Resolve.
+	Settings  *Settings
+	Host      string // or GroupPrefix and a group
+	Partition string // from Digest
+	Route     string // a configured pattern
+	Kind      scope.Kind
+	Cost      limit.Cost
+	MaxWait   time.Duration // 0 for no limit
 
-// A place is what a call keeps from one attempt to the next.
-type place struct {
-	id     uint64 // the order of its first arrival
-	seq    uint64 // its order in the queue; 0 to go to the back
-	shape  uint64 // of its method and path
-	bucket string // as the server names it, once known
-	scope  string // of its narrowest quota
-
-	retry    bool // it goes ahead of first attempts
-	accepted bool // it has been in a queue, so MaxQueue no longer applies
-	testing  bool // it goes although its group is held
-	probes   int  // times it failed as a probe
-	refusals int
-	history  pace.History // of its quota, as of its last refusal
+	last *attempt // nil before the first
 }
 
 // QuotaID names the narrowest quota that r is known to draw on.
 func (r *Request) QuotaID() QuotaID {
-	id := quotaID(r.Host, quotaKey{partition: r.Partition, route: r.Route, bucket: r.bucket})
-	id.Scope = r.scope
-	return id
-}
-
-// noteQuota records, for its events, that r draws on the quotas of p.
-func (r *Request) noteQuota(p *path) {
-	if r.Settings.Notices {
-		r.noteHome(p)
+	var learned scope.ID
+	if r.last != nil {
+		learned = r.last.learned
 	}
+	return quotaID(r.Host, quotaKey{partition: r.Partition, route: r.Route}, learned)
 }
-
-func (r *Request) noteHome(p *path) {
-	q := p.home()
-	r.bucket, r.scope = cmp.Or(q.key.bucket, r.bucket), q.scopeName
-}
-
-// ErrStale means that the settings have changed since a Request was made.
-var ErrStale = errors.New("polite: settings changed")
 
 // A Denial is the error for a call that would wait in vain.
 type Denial struct {
-	Reason  Reason
+	Reason  gate.Reason
 	RetryAt mono.Time // the earliest that it could have gone, if a wait was the cause
 	Err     error     // the store's, if that was
 }
 
 func (d *Denial) Error() string { return "polite: call not sent: " + string(d.Reason) }
 
-// A Reason is one of the words that polite.Reason documents.
-type Reason string
-
-// What holds a call.
-const (
-	Rate     Reason = "rate"
-	InFlight Reason = "in-flight"
-	Quota    Reason = "quota"
-	Learned  Reason = "learned"
-	Pause    Reason = "pause"
-	Outage   Reason = "outage"
-	Scout    Reason = "scout"
-	Store    Reason = "store" // also denies one
-)
-
-// Scope is what a notice has learned or forgotten, if not a pace.
-const Scope Reason = "scope"
-
-// Why a call is denied.
-const (
-	Deadline  Reason = "deadline"
-	MaxPause  Reason = "max-pause"
-	QueueFull Reason = "queue-full"
-	NoWait    Reason = "no-wait"
-	Cost      Reason = "cost"
-)
-
-func reasonOf(c pace.Cause) Reason {
-	switch c {
-	case pace.Scout:
-		return Scout
-	case pace.Pause:
-		return Pause
-	case pace.Quota:
-		return Quota
-	case pace.Learned:
-		return Learned
-	case pace.Outage:
-		return Outage
+// Digest stands in for a secret wherever one must be told from another. It is
+// the same in every process, so that a fleet can share a partition's quota.
+func Digest(secret string) string {
+	if secret == "" {
+		return ""
 	}
-	return ""
-}
-
-// Enter fills in p if nothing stands in the way of r, and otherwise returns a
-// ticket to wait on. The error is a *Denial or ErrStale.
-func (s *Scheduler) Enter(r *Request, p *Permit) (*Ticket, error) {
-	h := s.host(r.Host, r.Settings)
-	h.mu.Lock()
-	now := mono.Now()
-	if s.untidy(now) {
-		// Before the permit rather than after, or calls would bunch up behind it.
-		h.mu.Unlock()
-		s.tidy()
-		h.mu.Lock()
-		now = mono.Now()
-	}
-	defer h.mu.Unlock()
-	h.adopt(r.Settings, now)
-	h.adopt(s.settings.Load(), now)
-	if h.dropped || h.settings != r.Settings {
-		return nil, ErrStale
-	}
-	return h.enter(r, p, now)
-}
-
-// Update puts every host under new settings. Waiting calls keep their places,
-// but their tickets report ErrStale.
-func (s *Scheduler) Update(settings *Settings) {
-	s.settings.Store(settings)
-	for h := range s.all() {
-		h.mu.Lock()
-		h.adopt(settings, mono.Now())
-		h.mu.Unlock()
-	}
+	sum := sha256.Sum256([]byte(secret))
+	return hex.EncodeToString(sum[:len(sum)/2])
 }

@@ -1,20 +1,21 @@
 package sched
 
 import (
+	"cmp"
+	"math"
 	"strings"
-	"time"
 
 	"github.com/polite/polite/internal/fleet"
-	"github.com/polite/polite/internal/limit"
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/mono"
-	"github.com/polite/polite/internal/pace"
+	"github.com/polite/polite/internal/scope"
 )
 
 // A QuotaID mirrors polite.QuotaID.
 type QuotaID = fleet.QuotaID
 
-func quotaID(host string, k quotaKey) QuotaID {
-	id := QuotaID{Partition: k.partition, Route: k.route, Bucket: k.bucket, Total: k.level == totalLevel}
+func quotaID(host string, k quotaKey, learned scope.ID) QuotaID {
+	id := QuotaID{Partition: k.partition, Route: k.route, Bucket: learned.Bucket, Scope: learned.Scope, Total: k.level == totalLevel}
 	if group, ok := strings.CutPrefix(host, GroupPrefix); ok {
 		id.Group = group
 	} else {
@@ -23,86 +24,91 @@ func quotaID(host string, k quotaKey) QuotaID {
 	return id
 }
 
-func (h *host) idOf(q *quota) QuotaID {
-	id := quotaID(h.key, q.key)
-	id.Scope = q.scopeName
-	return id
-}
+// id names q, or one of the quotas that its Router has learned of.
+func (q *quota) id(learned scope.ID) QuotaID { return quotaID(q.host.key, q.key, learned) }
 
-// A State mirrors polite.QuotaState.
+// A State is a quota at one moment.
 type State struct {
-	Quota             QuotaID
-	Pace              float64
-	Reason            Reason
+	Quota QuotaID
+	gate.State
 	HeldUntil         mono.Time
-	Remaining         int64
-	Unit              string
-	Reset             mono.Time
 	Waiting, InFlight int
 }
 
 // States returns the state of every quota, in no order.
 func (s *Scheduler) States() []State {
 	var states []State
-	lead := mono.Lead()
 	for h := range s.all() {
-		h.mu.Lock()
-		now := mono.Now()
-		for q := range h.quotas() {
-			if h.shown(q, now) {
-				states = append(states, h.stateOf(q, now, lead))
+		h.do(func(now mono.Time) {
+			loads := h.loads()
+			for _, q := range h.quotas {
+				if !q.expired(now) {
+					states = append(states, q.states(loads, now)...)
+				}
 			}
-		}
-		h.mu.Unlock()
+		})
 	}
 	return states
 }
 
-// shown reports whether q has anything to show.
-func (h *host) shown(q *quota, now mono.Time) bool {
-	switch {
-	case q.provisional(), q.expired(h.limits, now):
-		return false
-	case !q.inferred(), q.users > 0:
-		return true
-	}
-	state := q.pacer.State(now, &h.limits.Learning)
-	return state.Pace > 0 || state.Remaining >= 0 || q.heldUntil(&pace.Demand{}, h.limits, now).After(now)
+// A load is the calls whose narrowest quota is one home.
+type load struct {
+	waiting, inFlight int
+	reason            gate.Reason // that some of them wait for
 }
 
-func (h *host) stateOf(q *quota, now mono.Time, lead time.Duration) State {
-	learned := q.pacer.State(now, &h.limits.Learning)
-	s := State{
-		Quota:     h.idOf(q),
-		Pace:      learned.Pace,
-		Reason:    reasonOf(learned.Cause),
-		Remaining: learned.Remaining,
-		Unit:      learned.Unit,
-		Reset:     learned.Reset,
-		Waiting:   int(q.waiting),
-		InFlight:  int(q.inFlight),
+func (h *host) loads() map[home]load {
+	loads := map[home]load{}
+	for w := range h.queue.All() {
+		at := home{w.Owner.quotas.base(), w.Owner.route.ID()}
+		l := loads[at]
+		loads[at] = load{waiting: l.waiting + 1, reason: cmp.Or(l.reason, w.LastHeld())}
 	}
-	if pace := q.rates.Pace(); pace > 0 && (s.Pace == 0 || pace <= s.Pace) {
-		s.Pace, s.Reason = pace, Rate
+	for e := h.flying.Front(); e != nil; e = e.Next() {
+		a := e.Value.(*attempt)
+		at := home{a.quotas.base(), a.route.ID()}
+		l := loads[at]
+		l.inFlight++
+		loads[at] = l
+	}
+	return loads
+}
+
+// states returns q's own state, and then those of its Router's other quotas.
+func (q *quota) states(loads map[home]load, now mono.Time) []State {
+	learned := []scope.State{{}}
+	if q.router != nil {
+		learned = q.router.States(now)
+	}
+	own := &learned[0]
+	own.State = q.configured(now).And(own.State)
+	if q.pause != nil {
+		own.Hold = own.Hold.And(q.pause.Hold(new(gate.Call), now))
+	}
+	states := make([]State, len(learned))
+	for i, l := range learned {
+		load := loads[home{q, l.ID}]
+		s := State{Quota: q.id(l.ID), State: l.State, Waiting: load.waiting, InFlight: load.inFlight}
+		s.Reason = cmp.Or(s.Reason, load.reason)
+		if l.Hold.Told.After(now) {
+			s.HeldUntil, s.Reason = l.Hold.Told, l.Hold.Reason
+		}
+		states[i] = s
+	}
+	states[0].InFlight = int(q.inFlight)
+	return states
+}
+
+// configured returns the state of q's settings.
+func (q *quota) configured(now mono.Time) (s gate.State) {
+	if s.Pace = q.rates.Pace(); s.Pace > 0 {
+		s.Reason = gate.Rate
+	}
+	if most := q.host.limits.MaxInFlight; q.key.level == partitionLevel && most < math.MaxInt {
+		s.Cap = most
 	}
 	if window, ok := q.rates.Tightest(now); ok {
-		s.tighten(window)
+		s.Counted, s.Remaining, s.Unit, s.Reset = true, window.Remaining, window.Unit, window.Reset
 	}
-	if window, ok := q.account.Tightest(now, lead); ok {
-		s.tighten(window)
-	}
-	if w := q.pacer.Next(now, &pace.Demand{}, &h.limits.Learning); w.Held.After(now) {
-		s.HeldUntil, s.Reason = w.Held, reasonOf(w.Cause)
-	} else if s.Reason == "" && q.queue != nil {
-		s.Reason = q.queue.reason
-	}
-	return s
-}
-
-// tighten makes window the one that s shows, if less is left of it.
-func (s *State) tighten(window limit.Balance) {
-	lower := window.Remaining < s.Remaining && (window.Unit == s.Unit || window.Remaining == 0)
-	if lower || s.Remaining < 0 {
-		s.Remaining, s.Unit, s.Reset = window.Remaining, window.Unit, window.Reset
-	}
+	return s.And(q.storeState(now))
 }

@@ -1,231 +1,173 @@
 package sched
 
-// This file is what is sent to the store, and what comes of it.
+// This file joins a host to its store. Package fleet decides what to send, and
+// this sends it, once the lock has been released.
 
 import (
-	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/polite/polite/internal/fleet"
+	"github.com/polite/polite/internal/gate"
+	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/mono"
+	"github.com/polite/polite/internal/scope"
 )
 
-// maxStuck is how many calls to the store may hang before probes stop.
-const maxStuck = 16
+const (
+	// maxStuck is how many calls to the store may hang before probes stop.
+	maxStuck = 16
 
-// An exchange is a round trip to the store, with the quotas that it concerns.
-type exchange struct {
-	*fleet.Exchange
-	host   *host
-	path   path
-	quotas []*quota // as in the request
+	// reportShare is the part of its remaining time, as a divisor, for which a call
+	// waits for its report to the store. The rest is for its response.
+	reportShare = 4
+)
+
+// A storeLink is the state of a host that has a store.
+type storeLink struct {
+	*fleet.Client
+	settings fleet.Settings // the Client points to it
+	stuck    atomic.Int32   // calls to the store that have outlived their timeout
 }
 
-// newExchange pins p's quotas until the exchange has run.
-func (h *host) newExchange(p *path) *exchange {
-	h.pin(p)
-	x := &exchange{host: h, path: *p}
-	for _, q := range p[p.own().key.level:] {
-		if q != nil && !q.inferred() {
-			x.quotas = append(x.quotas, q)
-		}
+func newStoreLink(h *host) *storeLink {
+	if h.settings.Fleet.Store == nil {
+		return nil
 	}
-	return x
+	s := &storeLink{settings: h.settings.Fleet}
+	s.Client = fleet.New(&s.settings, quotaID(h.key, quotaKey{}, scope.ID{}), h.accounts)
+	return s
 }
 
-// reports takes the news of x's quotas.
-func (x *exchange) reports(now mono.Time) []fleet.Report {
-	learning := &x.host.limits.Learning
-	reports := make([]fleet.Report, len(x.quotas))
-	for i, q := range x.quotas {
-		r := fleet.Report{Account: q.account, ID: quotaID(x.host.key, q.key), Spent: q.rates.Used(now), PausedUntil: x.host.sharedPause(q, now)}
-		r.Holds = q.takeUntoldHolds(now)
-		r.Pace = q.pacer.PaceToShare()
-		for _, b := range q.pacer.Budgets(now, learning) {
-			r.Reported = append(r.Reported, fleet.Window{Name: b.Name, Unit: b.Unit, Limit: b.Limit, Remaining: b.Remaining, Reset: b.Reset.Sub(now)})
-		}
-		reports[i] = r
+// storeLimit returns when a call that is not to wait stops waiting for the store.
+// That leaves time to find it down, even just after it has answered another call.
+func (h *host) storeLimit(a *attempt) mono.Time {
+	if h.store == nil {
+		return a.call.Arrived
 	}
-	return reports
+	end := a.call.Arrived.Add(2 * min(h.store.settings.Timeout, limit.Forever))
+	if a.call.Latest.IsZero() {
+		return end
+	}
+	return min(end, a.call.Latest)
 }
 
-// run sends the request and acts on the reply. No lock may be held.
-func (x *exchange) run() {
-	for x != nil {
-		x = x.runOnce()
-	}
-}
-
-// runOnce returns the exchange that has to follow x at once, if any.
-func (x *exchange) runOnce() (next *exchange) {
-	h := x.host
-	reply, err := h.table.storeCalls.call(x.Exchange, &h.fleet.stuck)
-
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	now := mono.Now()
-	effects := h.fleet.Apply(x.Exchange, reply, err, now)
-	for _, q := range x.path {
-		if q != nil && q.inferred() {
-			q.pacer.SharedBy(x.quotas[0].account.Members())
-		}
-	}
-	for _, q := range x.quotas {
-		q.pacer.SharedBy(q.account.Members())
-	}
-	next = x.exchangeHolds(effects.Holds, err, now)
-	for i, pace := range effects.Paces {
-		if q := x.quotas[i]; pace > 0 && h.limits.Learning.Refusals && q.pacer.LearnedPace() == 0 {
-			q.pacer.StartAt(pace, now)
-			q.account.StartedAt(q.pacer.LearnedPace())
-		}
-	}
-	if !effects.Lapses.IsZero() {
-		h.settleAfter(effects.Lapses.Sub(now)+fleet.ReportDelay, x.path, x.quotas[0].account.GiveBackLapsed)
-	}
-	if !effects.PausedUntil.IsZero() {
-		h.pauseAll(x.quotas[0], effects.PausedUntil, now)
-	}
-	h.followStore(effects)
-	h.marked.addPath(&x.path)
-	h.advance(now)
-	h.rejectUnwilling(x.quotas[0], now)
-	h.unpin(&x.path)
-	return next
-}
-
-// runFor sends x on behalf of r. It waits for that, so that the others know as
-// soon as the caller does, even if the process then ends; but most of r's time
-// is for its response.
-func (x *exchange) runFor(r *Request) {
-	patience := x.Settings.Timeout
-	if !r.Deadline.IsZero() {
-		patience = min(patience, r.Deadline.Sub(mono.Now())/optionalShare)
-	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		x.run()
-	}()
-	select {
-	case <-done:
-	case <-time.After(patience):
-	case <-r.Context.Done():
+func (h *host) storeArrived(a *attempt, now mono.Time) {
+	if h.store != nil {
+		h.store.Arrived(&a.call.Call, now)
 	}
 }
 
-// followStore acts on a change in the store's health.
-func (h *host) followStore(e fleet.Effects) {
-	if e.ProbeAfter > 0 {
-		time.AfterFunc(e.ProbeAfter, h.probeStore)
+func (h *host) demandOf(a *attempt) fleet.Demand {
+	return fleet.Demand{Call: &a.call.Call, Waiting: h.waiting[a.home()], Probing: a.route.Probing()}
+}
+
+// admit reports whether a, which no gate holds, has the fleet's
+// leave. If not, a lease has been asked for.
+func (h *host) admit(a *attempt, now mono.Time) bool {
+	if h.store == nil {
+		return true
 	}
-	if !e.Changed {
+	p := a.accountsOn(a.route)
+	if h.store.Admit(p, h.demandOf(a), now) {
+		return true
+	}
+	h.queue.Touch(p[0].Lease())
+	return false
+}
+
+func (h *host) storeCharge(a *attempt, now mono.Time) {
+	if h.store == nil {
 		return
 	}
-	notice := Notice{Kind: NoticeStoreDown, Quota: quotaID(h.key, quotaKey{}), Err: h.fleet.Err()}
-	if notice.Err == nil {
-		notice.Kind = NoticeStoreUp
-	}
-	h.notify(notice)
-	go h.refreshAll()
+	p := a.accountsOn(a.route)
+	a.booking = h.store.Charge(p, h.demandOf(a), now)
+	a.route.Meter().SharedBy(p[0].Members())
 }
 
-// refreshAll brings every quota up to date with the store's state. It lets go of
-// the lock after each, since a host may have very many.
-func (h *host) refreshAll() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for q := range h.quotas() {
-		h.refresh(q, mono.Now())
-		h.mu.Unlock()
-		h.mu.Lock()
+func (h *host) storeCorrect(a *attempt, charged mono.Time, extra limit.Amount, now mono.Time) {
+	if h.store != nil {
+		h.store.Correct(a.accountsOn(a.route), charged, a.booking, extra, now)
 	}
 }
 
-func (h *host) refresh(q *quota, now mono.Time) {
-	h.applyRates(q, now)
-	if h.fleet.Refresh(q.account) {
-		q.rates.Drain(now)
+// storeAnswered tells the store of what a's answer has shown, if that is urgent. The
+// call waits for it, so that the others know as soon as its caller does, even if
+// the process then ends.
+func (h *host) storeAnswered(a *attempt, refused bool, now mono.Time) {
+	if h.store == nil {
+		return
 	}
-	// No lease would carry a hold that the store has missed: a held quota asks for none.
-	var p path
-	p[q.key.level] = q
-	if x := h.holdReport(&p, now); x != nil {
-		go x.run()
+	if refused || a.advice.Refusal {
+		if name, until, ok := a.router().NarrowHold(&a.call, now); ok {
+			a.quotas.base().account.Held(fleet.Hold{Scope: name, Until: until}, now)
+		}
 	}
-	h.marked.add(q)
-	h.advance(now)
-	h.rejectUnwilling(q, now)
-}
-
-// probeStore finds out whether the store is back, unless nobody needs to know.
-func (h *host) probeStore() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	x := h.fleet.ContinueProbing(quotaID(h.key, quotaKey{}), h.waiting > 0, mono.Now())
+	x := h.store.Report(a.accountsOn(a.router().Find(&a.call, now)), now)
 	if x == nil {
 		return
 	}
-	if h.fleet.stuck.Load() < maxStuck {
-		h.mu.Unlock()
-		reply, err := h.table.storeCalls.call(x, &h.fleet.stuck)
-		h.mu.Lock()
-		h.followStore(h.fleet.Apply(x, reply, err, mono.Now()))
+	patience := x.Settings.Timeout
+	if !a.deadline.IsZero() {
+		patience = min(patience, a.deadline.Sub(now)/reportShare)
 	}
-	after, awaited := h.fleet.EndProbe()
-	if after > 0 {
-		time.AfterFunc(after, h.probeStore)
-	}
-	if awaited {
-		go h.refreshAll()
-	}
-}
-
-// reportCorrection tells the store, soon, that p's call, charged at the time
-// given, cost extra more of unit.
-func (p *Permit) reportCorrection(charged mono.Time, unit string, extra int64) {
-	h, account := p.host, p.path.own().account
-	if h.fleet == nil || extra == 0 || !account.Correct(charged, p.booking, unit, extra) {
-		return
-	}
-	h.settleAfter(fleet.ReportDelay, p.path, func(mono.Time) bool { return account.EndDelay() })
-}
-
-// settleAfter sends the store the corrections for p after a delay, if there is
-// a need by then.
-func (h *host) settleAfter(delay time.Duration, p path, needed func(now mono.Time) bool) {
-	time.AfterFunc(delay, func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		now := mono.Now()
-		if needed(now) && h.fleet.Err() == nil {
-			x := h.newExchange(&p)
-			x.Exchange = h.fleet.TellSettled(x.reports(now), now)
-			go x.run()
+	h.later(func() {
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			h.exchange(x)
+		}()
+		select {
+		case <-done:
+		case <-time.After(patience):
+		case <-a.done:
 		}
 	})
 }
 
-// holdReport returns the exchange that tells the store of a hold on p, or nil.
-func (h *host) holdReport(p *path, now mono.Time) *exchange {
-	if h.fleet.Err() != nil || !slices.ContainsFunc(p[:], func(q *quota) bool { return h.untold(q, now) }) {
-		return nil
+// storeWork has all sent that is due to the store, and returns when more will be,
+// or zero. It follows every change to the host.
+func (h *host) storeWork(now mono.Time) (wakeAt mono.Time) {
+	for h.store != nil {
+		w := h.store.Next(!h.queue.Empty(), now)
+		for _, x := range w.Send {
+			h.later(func() { go h.exchange(x) })
+		}
+		if !w.Changed {
+			return w.WakeAt
+		}
+		for waiter := range h.queue.All() {
+			h.touch(waiter.Owner)
+		}
+		h.advance(now)
 	}
-	x := h.newExchange(p)
-	x.Exchange = h.fleet.Tell(x.reports(now), now)
-	return x
+	return 0
 }
 
-// untold reports whether the server holds calls of q, which may be nil, and the store does not know.
-func (h *host) untold(q *quota, now mono.Time) bool {
-	if q == nil || q.provisional() || q.inferred() {
-		return false
+// exchange sends x and acts on the reply. No lock may be held.
+func (h *host) exchange(x *fleet.Exchange) {
+	s := h.store
+	reply, err := fleet.Reply{}, errStuck
+	if !x.IsProbe() || s.stuck.Load() < maxStuck {
+		reply, err = h.table.storeCalls.call(x, &s.stuck)
 	}
-	return !q.account.Knows(h.sharedPause(q, now), now) || q.hasUntoldHolds() || q.pacer.JustSpent() || h.firstCountUntold(q, now)
+	h.do(func(now mono.Time) {
+		wasDown := s.Err() != nil
+		for _, g := range s.Apply(x, reply, err, now) {
+			h.queue.Touch(g)
+		}
+		id := quotaID(h.key, quotaKey{}, scope.ID{})
+		switch down := s.Err() != nil; {
+		case down && !wasDown:
+			h.notify(Notice{Kind: NoticeStoreDown, Quota: id, Err: s.Err()})
+		case wasDown && !down:
+			h.notify(Notice{Kind: NoticeStoreUp, Quota: id})
+		}
+	})
 }
 
-// firstCountUntold reports whether the store needs the server's first count on q
-// to keep a reserve. It would ride on the next lease, but a run may make one call.
-func (h *host) firstCountUntold(q *quota, now mono.Time) bool {
-	return h.limits.Reserve > 0 && q.account.AnsweredOnce() && q.pacer.State(now, &h.limits.Learning).Remaining >= 0
+// storeState returns the tightest of q's windows, by the whole fleet's count.
+func (q *quota) storeState(now mono.Time) gate.State {
+	b, ok := q.account.Tightest(now, mono.Lead())
+	return gate.State{Counted: ok, Remaining: b.Remaining, Unit: b.Unit, Reset: b.Reset}
 }

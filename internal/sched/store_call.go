@@ -4,6 +4,7 @@ package sched
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -31,6 +32,8 @@ const (
 	// process was too busy to notice an answer.
 	maxExtensions = 4
 )
+
+var errStuck = errors.New("earlier requests have yet to return")
 
 // storeCalls is the requests of all hosts to the store. Those of a burst wait
 // their turn, here and in the store, and that is no failure: the timeout is for

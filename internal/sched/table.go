@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/polite/polite/internal/mono"
-	"github.com/polite/polite/internal/pace"
 )
 
 const (
@@ -18,7 +17,7 @@ const (
 
 	// maxQuotas caps the quotas that no call is using. Past it they are cut
 	// back to keptQuotas, so that the work is spread over many new ones.
-	maxQuotas  = 200_000
+	maxQuotas  = 50_000
 	keptQuotas = maxQuotas * 3 / 4
 
 	// overrun is how many more may come while one call sweeps, before the others
@@ -32,7 +31,6 @@ const (
 type Scheduler struct {
 	settings atomic.Pointer[Settings] // from the last Update
 	hosts    sync.Map                 // string to *host
-	first    atomic.Pointer[host]     // spares hashing, since most clients have one host
 	quotas   atomic.Int64
 
 	storeCalls storeCalls
@@ -44,9 +42,6 @@ type Scheduler struct {
 
 // find returns the host with exactly this key, or nil.
 func (s *Scheduler) find(key string) *host {
-	if h := s.first.Load(); h != nil && h.key == key {
-		return h
-	}
 	found, _ := s.hosts.Load(key)
 	h, _ := found.(*host)
 	return h
@@ -57,14 +52,17 @@ func (s *Scheduler) host(key string, settings *Settings) *host {
 	if h := s.find(key); h != nil {
 		return h
 	}
-	h := newHost(strings.Clone(key), s, settings) // so as not to pin the URL
-	h.mu.Lock()                                   // or a sweep could drop it before it is first
-	defer h.mu.Unlock()
-	if found, lost := s.hosts.LoadOrStore(h.key, h); lost {
-		return found.(*host)
+	key = strings.Clone(key) // so as not to pin the URL
+	found, _ := s.hosts.LoadOrStore(key, newHost(key, s, settings))
+	return found.(*host)
+}
+
+// Update puts every host under new settings. Waiting calls keep their places.
+func (s *Scheduler) Update(settings *Settings) {
+	s.settings.Store(settings)
+	for h := range s.all() {
+		h.do(func(mono.Time) {})
 	}
-	s.first.CompareAndSwap(nil, h)
-	return h
 }
 
 func (s *Scheduler) all() iter.Seq[*host] {
@@ -88,24 +86,35 @@ const (
 	inUse
 )
 
-func (q *quota) worth(l *Limits, now mono.Time) worth {
-	switch {
-	case q.users > 0:
+func (q *quota) worth(now mono.Time) worth {
+	if q.users > 0 {
 		return inUse
-	case q.heldUntil(&pace.Demand{}, l, now).After(now), q.scopes != nil && q.scopes.heldUntil.After(now):
+	}
+	switch held := q.heldUntil(now); {
+	case held.After(now):
 		return paused
 	case q.rates.Spent(now):
 		return owing
-	case now.Sub(q.pacer.LastUsed()) < idleAfter, now.Sub(q.pacer.PausedUntil(&l.Learning)) < idleAfter:
-		return recent
-	case q.scopes != nil && now.Sub(q.scopes.heldUntil) < idleAfter:
+	case now.Sub(max(q.used, held)) < idleAfter:
 		return recent
 	}
 	return worthless
 }
 
-func (q *quota) expired(l *Limits, now mono.Time) bool {
-	return q.users == 0 && now.Sub(q.pacer.LastUsed()) >= idleAfter && q.worth(l, now) == worthless
+// heldUntil returns the end of the server's longest hold on any of q's calls, as far
+// as that is believed.
+func (q *quota) heldUntil(now mono.Time) (until mono.Time) {
+	if q.router != nil {
+		until = q.router.HeldUntil(now)
+	}
+	if q.pause != nil {
+		until = max(until, q.pause.PausedUntil())
+	}
+	return min(until, q.used.Add(q.host.options.Belief))
+}
+
+func (q *quota) expired(now mono.Time) bool {
+	return now.Sub(q.used) >= idleAfter && q.worth(now) == worthless
 }
 
 // untidy reports whether it is time to forget quotas, or there are too many.
@@ -114,8 +123,11 @@ func (s *Scheduler) untidy(now mono.Time) bool {
 	return since < 0 || since >= idleAfter/2 || s.overfull()
 }
 
-// tidy forgets quotas. No host's lock may be held.
+// tidy forgets quotas, if it is time to. No host's lock may be held.
 func (s *Scheduler) tidy() {
+	if !s.untidy(mono.Now()) {
+		return
+	}
 	if s.quotas.Load() > maxQuotas+overrun+s.inUse.Load() {
 		s.sweeping.Lock()
 	} else if !s.sweeping.TryLock() {
@@ -128,9 +140,9 @@ func (s *Scheduler) tidy() {
 	}
 	overfull := s.overfull()
 	s.swept.Store(uint64(now))
-	s.sweep(worthless, now)
+	s.sweep(worthless)
 	for w := recent; overfull && w < inUse && s.quotas.Load() > keptQuotas; w++ {
-		s.sweep(w, now)
+		s.sweep(w)
 	}
 	if overfull || s.quotas.Load() <= keptQuotas {
 		s.inUse.Store(max(0, s.quotas.Load()-keptQuotas))
@@ -141,33 +153,30 @@ func (s *Scheduler) overfull() bool { return s.quotas.Load() > maxQuotas+s.inUse
 
 // sweep forgets the quotas worth no more than most; unless they are worthless,
 // only until there is room.
-func (s *Scheduler) sweep(most worth, now mono.Time) {
+func (s *Scheduler) sweep(most worth) {
 	roomy := func() bool { return most > worthless && s.quotas.Load() <= keptQuotas }
 	for h := range s.all() {
 		if roomy() {
 			return
 		}
-		h.mu.Lock()
-		before := len(h.others)
-		for q := range h.quotas() {
-			if roomy() {
-				break
+		h.do(func(now mono.Time) {
+			before := len(h.quotas)
+			maps.DeleteFunc(h.quotas, func(_ quotaKey, q *quota) bool {
+				forget := !roomy() && q.worth(now) <= most
+				if forget {
+					s.quotas.Add(-1)
+				}
+				return forget
+			})
+			if len(h.quotas) < before*7/8 {
+				// A map never shrinks, and grows further where keys come and go.
+				h.quotas = maps.Collect(maps.All(h.quotas))
 			}
-			if q.expired(h.limits, now) || most > worthless && q.worth(h.limits, now) <= most {
-				h.forget(q)
+			h.queue.Tidy(now)
+			if len(h.quotas) == 0 {
+				h.dropped = true
+				s.hosts.CompareAndDelete(h.key, h)
 			}
-		}
-		if len(h.others) < before*7/8 {
-			// A map never shrinks, and grows further where keys come and go.
-			kept := make(map[quotaKey]*quota, len(h.others))
-			maps.Copy(kept, h.others)
-			h.others = kept
-		}
-		if h.main == nil && len(h.others) == 0 {
-			h.dropped = true
-			s.first.CompareAndSwap(h, nil)
-			s.hosts.CompareAndDelete(h.key, h)
-		}
-		h.mu.Unlock()
+		})
 	}
 }

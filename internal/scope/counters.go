@@ -1,7 +1,6 @@
 package scope
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
@@ -22,9 +21,9 @@ const (
 	// this many times in a row come from two counters.
 	provenSwings = 3
 
-	// Counters whose remainders go on from each other's this many times, with
-	// nothing against it, are one.
-	provenTogether = 24
+	// Before a wait this long holds other kinds, they are tested anew: a counter
+	// that they drew low may have been of a shorter window.
+	longWait = 2 * time.Minute
 
 	// erraticFor is how many readings prove nothing after one kind's have
 	// contradicted each other, as those of a server with several nodes do.
@@ -55,9 +54,8 @@ func (c Counter) Name() Name {
 
 // A routeSet is the routes that share a counter other than the usual one.
 type routeSet struct {
-	first    pattern // which names it
-	low      users
-	together int // readings in a row that went on from the usual counter's
+	first pattern // which names it
+	low   users
 }
 
 // A route assigns the kinds of a pattern to a set, or with nil to the usual counter.
@@ -81,7 +79,10 @@ type track struct {
 	// answered were sent after one of them.
 	older, mark sample
 
+	spent sample // the refusal that began the latest long wait
+
 	repeated featureSet // the features that some call has had in common with the one before
+	refills  int        // of a small quota at once, from one kind to another
 	swings   int
 	swungAt  mono.Time
 	swungUp  bool
@@ -94,7 +95,6 @@ type track struct {
 // The zero value has one counter.
 type Counters struct {
 	keyed    featureSet
-	together [2]int  // as in routeSet, for the model and the credential
 	routes   []route // the first that covers a kind decides
 	low      users   // of the usual counter
 	erratic  int
@@ -106,10 +106,10 @@ type Counters struct {
 
 // A Recount is what a report did to the counters.
 type Recount struct {
-	Split, Merged bool
+	Split bool
 
 	// After a split, what was known of the counter From holds for the counter To,
-	// and New is the one that has begun, if any. A merge has ended From.
+	// and New is the one that has begun, if any.
 	From, To, New Counter
 
 	// NewUser means that a kind is no longer Unseen, or others have become so.
@@ -161,55 +161,34 @@ func (cs *Counters) lowUsers(c Counter) *users {
 	return &cs.low
 }
 
-// Expects reports whether readings say so nearly what the last did, of a call as
-// good as the same, that Read need not be told. That is the usual case.
-func (cs *Counters) Expects(k *Kind, bucket string, readings []dialect.Reading) bool {
-	const nearly = 64 // parts of the limit
-	t := cs.latest
-	if t == nil || cs.erratic > 0 || int(t.last.count) != len(readings) || t.key.bucket != hash(bucket) {
-		return false
-	}
-	for i := range readings {
-		now, was := &readings[i], &t.last.readings[i]
-		spent := was.remaining - now.Remaining
-		if now.Limit != was.limit || spent <= 0 || spent > now.Limit/nearly || now.Remaining <= now.Limit/2 {
-			return false
-		}
-	}
-	// The second of two alike calls is not expected: it shows that their values recur.
-	return t.mark.count > 0 && t.last.kind.values.differences(&k.values)&^k.ids == 0
-}
-
 // Read takes in a report and its readings.
 func (cs *Counters) Read(r *Report, readings []dialect.Reading) Recount {
-	var s sample
-	s.set(r, readings)
+	s := sampleOf(r, readings)
 	named := r.Bucket != ""
 	cs.erratic = max(0, cs.erratic-1)
-	previous := cs.latest
 	t := cs.track(trackKey{cs.Find(&r.Kind, named), hash(r.Bucket)})
 
 	var change Recount
 	if other := t.contradiction(&s); other != nil {
 		change = cs.separate(t, &s, other, named)
-	} else if previous != nil && previous != t {
-		change.Merged = cs.reunite(t, previous, &s)
-		if change.Merged {
-			change.From = cmp.Or(t.key.counter, previous.key.counter)
-		}
 	}
-	if change.Split || change.Merged {
+	if change.Split {
 		t = cs.track(trackKey{cs.Find(&r.Kind, named), t.key.bucket})
 	}
 	repeated := t.repeated
 	t.add(&s)
+	overtaken := s.admitted && s.sent.Before(t.spent.heard)
+	telling := s.low() && !overtaken
+	if telling && r.Wait > longWait && !t.spent.waiting(r.Heard) {
+		t.spent, *cs.lowUsers(t.key.counter) = s, users{}
+	}
 	if (t.repeated&^repeated)&cs.swayedBy != 0 {
 		cs.erratic = 0 // what seemed to be one kind may have been several
 	}
 	if route := cs.routeOf(&r.Kind); route != nil {
 		route.read = r.Heard
 	}
-	change.NewUser = s.low() && cs.lowUsers(t.key.counter).add(&s, t.repeated)
+	change.NewUser = telling && cs.lowUsers(t.key.counter).add(&s, t.repeated)
 	return change
 }
 
@@ -254,7 +233,14 @@ func (t *track) contradiction(s *sample) *sample {
 		return &t.last
 	case s.kind.values != before.kind.values && s.compare(before) == apart:
 		return before
+	case s.kind.values != t.spent.kind.values && s.compare(&t.spent) == apart:
+		return &t.spent
 	case !unlike || likeness == unrelated:
+	case s.refilledAtOnce(&t.last):
+		if t.refills++; t.refills >= provenSwings {
+			t.refills = 0
+			return &t.last
+		}
 	case likeness != distant:
 		if s.kind.values.differences(&t.last.kind.values)&^s.kind.ids != 0 {
 			t.swings = 0
@@ -299,7 +285,7 @@ func (cs *Counters) separate(t *track, s, other *sample, named bool) Recount {
 	case !cs.setApart(t, s, other, route):
 		return Recount{}
 	}
-	change := cs.handOver(t, named)
+	change := cs.handOver(t, s.heard, named)
 	switch {
 	case cs.keyed != keyed:
 		change.New = change.To
@@ -310,9 +296,13 @@ func (cs *Counters) separate(t *track, s, other *sample, named bool) Recount {
 	return change
 }
 
-// handOver passes t's readings on to the counter that the latest now belongs to.
-func (cs *Counters) handOver(t *track, named bool) Recount {
+// handOver passes t's readings on to the counter that the latest now belongs to, or
+// that was told to wait.
+func (cs *Counters) handOver(t *track, now mono.Time, named bool) Recount {
 	from, last := t.key, t.last
+	if t.spent.waiting(now) {
+		last = t.spent
+	}
 	to := cs.Find(&last.kind, named)
 	*t = track{key: from, repeated: t.repeated}
 	*cs.lowUsers(from.counter) = users{}

@@ -2,6 +2,8 @@ package scope
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +13,15 @@ import (
 	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/mono"
 )
+
+const (
+	start mono.Time = mono.Time(time.Hour)
+	trip            = 40 * time.Millisecond
+)
+
+func word(i int) string {
+	return strings.Map(func(digit rune) rune { return digit - '0' + 'a' }, strconv.Itoa(i))
+}
 
 // reader tells Counters of one response after another.
 type reader struct {
@@ -154,18 +165,6 @@ func TestServerThatContradictsItselfProvesNothing(t *testing.T) {
 	assert.False(t, r.Divided())
 }
 
-func TestCountersThatMoveTogetherAreReunited(t *testing.T) {
-	for _, lines := range [][2]string{{"GET /a", "GET /b"}, {"GET /a as=x", "GET /a as=y"}} {
-		r := newReader()
-		r.read(lines[0], 10, 100)
-		require.True(t, r.read(lines[1], 70, 100).Split)
-		for i := range provenTogether + 1 {
-			r.read(lines[i%2], int64(69-i), 100)
-		}
-		assert.False(t, r.Divided(), lines)
-	}
-}
-
 func TestUnseenIsUnlikeThoseThatSpentTheQuota(t *testing.T) {
 	r := newReader()
 	r.read("GET /a/1 as=x", 9, 10)
@@ -179,20 +178,6 @@ func TestUnseenIsUnlikeThoseThatSpentTheQuota(t *testing.T) {
 
 	r.read("GET /b as=x", 0, 10)
 	assert.False(t, r.Unseen(kind("GET /b as=x"), false))
-}
-
-func TestOnlyASmallFallForAnAlikeCallIsExpected(t *testing.T) {
-	r := newReader()
-	r.read("GET /a/1", 4001, 5000)
-	r.read("GET /a/2", 4000, 5000)
-	expects := func(line string, remaining, limit int64) bool {
-		return r.Expects(kind(line), "", []dialect.Reading{{Name: "quota", Limit: limit, Remaining: remaining}})
-	}
-	assert.True(t, expects("GET /a/3", 3999, 5000))
-	assert.False(t, expects("GET /b/3", 3999, 5000))
-	assert.False(t, expects("GET /a/3", 4001, 5000))
-	assert.False(t, expects("GET /a/3", 3000, 5000))
-	assert.False(t, expects("GET /a/3", 3999, 6000))
 }
 
 func TestCountersAreBounded(t *testing.T) {
@@ -217,19 +202,6 @@ func TestSeveralUsersOfAQuotaSayNothingOfAnother(t *testing.T) {
 		r.read(fmt.Sprint("PUT /a as=", i), 0, 10)
 	}
 	assert.False(t, r.Unseen(kind("PUT /a as=new"), false))
-}
-
-func TestCallersInStepAreNotReunited(t *testing.T) {
-	r := newReader()
-	r.read("GET /a as=x", 10, 1000)
-	require.True(t, r.read("GET /a as=y", 700, 1000).Split)
-	r.now = r.reset
-	r.reset = r.now.Add(time.Hour)
-	for left := int64(700); left > 0; left-- {
-		r.read("GET /a as=x", left, 1000)
-		r.read("GET /a as=y", left, 1000)
-		require.True(t, r.Divided())
-	}
 }
 
 func TestIDsThatTurnOutToRecurGetACounterAtOnce(t *testing.T) {

@@ -1,171 +1,189 @@
 package scope
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/mono"
 )
 
-// keptRefusals and keptWitnesses are how many of each a group remembers.
 const (
-	keptRefusals  = 24
-	keptWitnesses = 12
+	// keptRefusals is how many refusals a group remembers.
+	keptRefusals = 64
+
+	// scattered is how many callers or routes must have been refused once each
+	// before any other is expected to be.
+	scattered = 3
+
+	// A wait is of another limit if it is waitJump times any that a group has had.
+	waitJump = 16
 )
 
-// A row is refusals of a group with none of its calls admitted between them.
-type row struct {
-	first, last mono.Time // when they were sent
-	refusals    int
-}
+// sides are the two ways in which calls differ: who calls, and what is called.
+var sides = [...]featureSet{callerFeatures, routeFeatures}
 
-func (r *row) add(sent mono.Time) {
-	if r.refusals == 0 || sent.Before(r.first) {
-		r.first = sent
+// sidesOf returns the whole of each side that s has a part of.
+func sidesOf(s featureSet) featureSet {
+	var whole featureSet
+	for _, side := range sides {
+		if s&side != 0 {
+			whole |= side
+		}
 	}
-	r.last = max(r.last, sent)
-	r.refusals++
+	return whole
 }
 
-func (r *row) spans(sent mono.Time) bool { return sent.After(r.first) && sent.Before(r.last) }
-
-// proves reports whether it cannot be luck that n other calls sent in the row's
-// midst were all admitted: the calls could have been dealt out in too many ways.
-func (r *row) proves(n int) bool {
-	const tooMany = 2000
-	ways := 1.0
-	for i := 1; i <= n; i++ {
-		ways *= float64(max(0, r.refusals-2)+i) / float64(i)
-	}
-	return ways > tooMany
+// A refusal is what a group remembers of a refused call.
+type refusal struct {
+	kind    Kind
+	rare    featureSet
+	episode int
 }
 
-// A Group is the kinds that are taken to share a limit that refuses them.
-type Group struct {
-	pattern pattern
-	focus   focus
-	keptIDs featureSet // the ids that have been shown to have a limit each
+// A group is the kinds that are taken to share a limit that refuses them.
+type group struct {
+	pacer   *pacer
+	refused []refusal // oldest first, and never empty
 
-	refused            ring // one for each call, however often it was refused
-	inSpell            int  // how many of the last of them came in the latest spell
-	row                row
-	began, lastRefused mono.Time
+	// The features in which it covers values that have not been refused.
+	anyRare, anyCommon featureSet
+
+	// What spared calls have shown.
+	apart  []featureSet // calls that differ on these sides have different limits
+	pinned featureSet   // each value has a limit of its own, however rare
+
+	episodes    int // a refusal begins one if its call was sent after the last was heard
+	row         int // episodes since one of its calls was admitted
+	lastRefused mono.Time
+	faulted     bool          // that refusal was a fault
+	longestWait time.Duration // of any refusal
 
 	// The server is certain to refuse the group's calls between these times.
 	certainFrom, certainUntil mono.Time
-	statesWaits               bool // there have been such times, in which a test is better evidence than a trial
 
-	// witnesses have been shown not to share the limit, so it does not widen to them.
-	witnesses ring
-	proven    bool // there has been one
-
-	runs     [len(views)]run
-	trial    *trial // nil unless some of its kinds are on one
-	failures int    // of trials
-	admitted int    // of its calls
-
-	relapses   int // refusals of kinds that its focus had left out
-	untilFocus int // refusals to go before it may have another
-
-	nextTest      mono.Time
-	rest          time.Duration
-	testedPatient bool // the latest test was of a call that could have waited
+	// Since it last took in a new kind.
+	repeats int
+	spared  map[featureSet]int // calls admitted, by the sides on which they differ
+	passed  int                // tests in a row that were admitted
+	tested  *Kind              // admitted during the row
 }
 
-func newGroup(first *Kind, keptIDs featureSet) *Group {
-	g := &Group{keptIDs: keptIDs}
-	g.setPattern(g.patternOf(first))
-	return g
+// unlisted returns the features in which k's value has not been refused.
+func (g *group) unlisted(k *Kind) featureSet {
+	set := allFeatures
+	for i := range g.refused {
+		set &= g.refused[i].kind.values.differences(&k.values)
+	}
+	return set
 }
 
-// Name returns the name of the group's kinds, which changes as they do.
-func (g *Group) Name() Name { return g.pattern.name() }
+// misses returns the features that keep g from covering k.
+func (g *group) misses(k *Kind, rare featureSet) featureSet {
+	return g.unlisted(k) &^ (g.anyRare & (rare | k.ids)) &^ (g.anyCommon &^ (rare & callerFeatures))
+}
 
-// NameFor returns a name for those of the group's kinds that are like k.
-func (g *Group) NameFor(k *Kind) Name {
-	for _, c := range g.focus.classes {
-		if c.pattern.covers(k) {
-			return c.pattern.name()
+// class returns the kinds that are like r on one side.
+func (g *group) class(r *refusal, side featureSet) pattern {
+	p := r.kind.exact().only(side &^ (r.rare &^ g.pinned))
+	for f := range p.values {
+		if !p.fixed.has(f) {
+			p.values[f] = 0
 		}
 	}
-	return g.Name()
-}
-
-// LastRefused returns when one of the group's calls was last refused.
-func (g *Group) LastRefused() mono.Time { return g.lastRefused }
-
-// Proven reports whether some call has been shown not to share the group's limit.
-func (g *Group) Proven() bool { return g.proven }
-
-// Wide reports whether calls have been refused whatever their path and
-// credential, and none is known to be spared.
-func (g *Group) Wide() bool {
-	p := &g.pattern
-	oneCaller := p.fixed.has(credential) && p.values[credential] != 0
-	return !p.fixed.has(firstSegment) && !oneCaller && len(g.witnesses) == 0 && g.focus.classes == nil
-}
-
-// patternOf returns the least that a refusal of k is taken to cover.
-func (g *Group) patternOf(k *Kind) pattern {
-	p := k.anyID()
-	p.fixed |= g.keptIDs
 	return p
 }
 
-func (g *Group) setPattern(p pattern) { g.pattern, g.focus = p, focus{} }
-
-func (g *Group) covers(k *Kind) bool {
-	return g.pattern.covers(k) && g.focus.covers(k)
+// record takes in a refusal.
+func (g *group) record(c *Call, a *gate.Answer, rare featureSet) {
+	if !c.Sent.Before(g.lastRefused) {
+		g.episodes++
+		g.row++
+	}
+	if a.Wait > waitJump*max(g.longestWait, time.Second) {
+		g.refused = nil // who met the other limit says nothing of who is under this one
+	}
+	g.longestWait = max(g.longestWait, a.Wait)
+	r := refusal{c.Kind, rare, g.episodes}
+	alike := 0
+	for i := range g.refused {
+		if old := &g.refused[i]; old.episode == r.episode && g.class(old, allFeatures) == g.class(&r, allFeatures) {
+			alike++
+		}
+	}
+	// A burst or a retry must not push out the rest.
+	if alike < 2 && c.Refusals+c.Faults == 0 || g.misses(&c.Kind, rare) != 0 {
+		g.refused = append(g.refused[max(0, len(g.refused)+1-keptRefusals):], r)
+	}
+	g.lastRefused, g.faulted = a.At, !a.Outcome.Refusal()
+	if !g.certainUntil.After(a.At) {
+		g.certainFrom = a.At
+	}
+	trip := a.At.Sub(c.Sent) // which the next call may take to arrive
+	g.certainUntil = max(g.certainUntil, c.Sent.Add(a.LeastWait()-trip))
 }
 
-// common returns the narrowest pattern that covers kinds, of which there must be some.
-func (g *Group) common(kinds ring) pattern {
-	p := g.patternOf(&kinds[0])
-	for i := range kinds {
-		p = p.join(g.patternOf(&kinds[i]))
+// generalize works out what g covers besides the values that have been refused.
+func (g *group) generalize(seen *recurrence) {
+	g.anyRare, g.anyCommon = 0, 0
+	var once, varied featureSet
+	for i := range g.refused {
+		r := &g.refused[i]
+		r.rare &= seen.rare(&r.kind)
+		g.anyRare |= r.rare & (once | r.kind.ids)
+		once |= r.rare
+		varied |= r.kind.values.differences(&g.refused[0].kind.values)
 	}
-	return p
+	for _, side := range sides {
+		counts, singles := make(map[pattern]int), 0
+		for i := range g.refused {
+			counts[g.class(&g.refused[i], side)]++
+		}
+		for _, n := range counts {
+			if n == 1 {
+				singles++
+			}
+		}
+		if singles >= scattered {
+			g.anyCommon |= side & varied
+		}
+	}
+	g.anyRare &^= g.pinned
+	g.anyCommon &^= g.pinned
 }
 
-// record takes in a refusal, and reports whether it is the first that a call sent
-// after the last one has met.
-func (g *Group) record(r *Refusal, class pattern) (newSpell bool) {
-	if newSpell = !r.Sent.Before(g.lastRefused) && !r.Again; newSpell {
-		g.inSpell = 0
-	}
-	// A burst or a retry is one piece of evidence, and must not push out the rest.
-	alike := g.refused[len(g.refused)-g.inSpell:].count(class)
-	if alike < recurring && !r.Again || g.refused.count(class) == 0 {
-		g.refused.add(&r.Kind, keptRefusals)
-		g.inSpell = min(g.inSpell+1, len(g.refused))
-	}
-	g.row.add(r.Sent)
-	g.statesWaits = g.statesWaits || r.AtLeast > 0
-	if !g.certainUntil.After(r.Heard) {
-		g.certainFrom = r.Heard
-	}
-	g.began, g.lastRefused = cmp.Or(g.began, r.Heard), r.Heard
-	trip := r.Heard.Sub(r.Sent) // which the next call may take to arrive
-	g.certainUntil = max(g.certainUntil, r.Sent.Add(r.AtLeast-trip))
-	return newSpell
-}
-
-// wouldRefuse reports whether a call of the group's, sent then, would certainly
-// be refused.
-func (g *Group) wouldRefuse(sent mono.Time) bool {
+// wouldRefuse reports whether a call of g's, sent then, would certainly be refused.
+func (g *group) wouldRefuse(sent mono.Time) bool {
 	return !sent.Before(g.certainFrom) && sent.Before(g.certainUntil)
 }
 
-// addWitness keeps one witness for each way of differing from the group.
-func (g *Group) addWitness(k *Kind) {
-	misses := g.pattern.misses(k)
-	if g.covers(k) {
-		return
+// excludes reports whether a kind that g misses is known not to share its limit.
+func (g *group) excludes(misses, rare featureSet) bool {
+	differs := sidesOf(misses &^ rare)
+	return misses&g.pinned != 0 || slices.ContainsFunc(g.apart, func(s featureSet) bool { return s&^differs == 0 })
+}
+
+// run returns for how many episodes the refusals have kept to one class on a side,
+// or 0 if there has been no other.
+func (g *group) run(side featureSet) int {
+	latest := g.class(&g.refused[len(g.refused)-1], side)
+	episodes, last := 0, 0
+	for _, r := range slices.Backward(g.refused) {
+		if g.class(&r, side) != latest {
+			return episodes
+		}
+		if r.episode != last {
+			episodes, last = episodes+1, r.episode
+		}
 	}
-	if i := slices.IndexFunc(g.witnesses, func(w Kind) bool { return g.pattern.misses(&w) == misses }); i >= 0 {
-		g.witnesses[i] = *k
-		return
+	return 0
+}
+
+// pattern returns the narrowest one that covers g.
+func (g *group) pattern() pattern {
+	p := g.refused[0].kind.exact()
+	for i := range g.refused {
+		p = p.join(g.refused[i].kind.exact())
 	}
-	g.witnesses.add(k, keptWitnesses)
+	return p.only(^(g.anyRare | g.anyCommon))
 }

@@ -1,10 +1,11 @@
 package scope
 
 import (
-	"iter"
+	"math/bits"
 	"slices"
 	"time"
 
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/mono"
 )
 
@@ -12,234 +13,281 @@ const (
 	// maxGroups bounds the groups, and with them the time to find a call's.
 	maxGroups = 128
 
-	// keptAdmissions is how many admitted calls stand for the current traffic.
-	keptAdmissions = 32
+	// A group lapses once it neither holds nor slows calls, and has had no refusal
+	// for groupLapse.
+	groupLapse = time.Minute
+
+	// The time between tests doubles from firstTest up to longestTest.
+	firstTest   = 4 * time.Second
+	longestTest = 5 * time.Minute
+
+	// Refusals that keep to one caller or route for longRun episodes set it apart.
+	longRun = 5
+
+	// Once maxTwins values that are each used once have a group each, it is likelier
+	// that they share a limit, and that the call which seemed spared was lucky.
+	maxTwins = 4
 )
 
-// A Refusal is a call that the server turned away, where no reported quota
-// tells why.
-type Refusal struct {
-	Kind        Kind
-	Sent, Heard mono.Time
-	AtLeast     time.Duration // the wait that the server asked for, less what rounding may have added
-	Pace        float64       // that had been learned for the call, in calls a second; 0 if none
-	Again       bool          // the same call has been refused before
+// groups learns which kinds are refused together, and keeps a pacer for each group.
+type groups struct {
+	rest *pacer // of the kinds that no group covers
+	all  []*group
+	seen recurrence
+
+	unlike int          // refusals of kinds that no group covered, with no admission between
+	tests  [2]testClock // for patient and for hurried calls
 }
 
-// Groups learns which kinds are refused together.
-//
-// A refusal starts a group of its own kind, whatever the ids. When a call outside
-// it is refused too, the group widens to what both have in common, so a limit on
-// everything is found in a few refusals. It does not widen over a witness: a
-// call that was admitted while the group was certainly refused, or that has
-// been spared for longer than luck explains. Such a call inside a group splits it.
-//
-// The zero value has no groups.
-type Groups struct {
-	all      []*Group
-	admitted ring
-	sent     []mono.Time // when those were
-	proven   []*Group    // since TakeProven
-	seen     recurrence
+type testClock struct {
+	next    mono.Time
+	backoff gate.Backoff
 }
 
-// A Change is what some news did to the groups.
-type Change struct {
-	// Group is the one that the news was of, or nil if it changed nothing.
-	Group *Group
-
-	New     bool     // Group has just begun
-	Widened bool     // Group has taken in the refused call's kind
-	Shrunk  bool     // Group has released kinds
-	Parts   []*Group // new groups for some of those kinds
-
-	// Trial means that the release may be undone. If it is, the change is Undone,
-	// and takes back the groups that the released kinds have formed meanwhile.
-	Trial, Undone bool
-	Dropped       []*Group
-	Pace          float64 // that had been learned before the trial
-}
-
-// Len returns how many groups there are.
-func (gs *Groups) Len() int { return len(gs.all) }
-
-// First returns the oldest group. There must be one.
-func (gs *Groups) First() *Group { return gs.all[0] }
-
-// TakeProven returns the groups that have been proven since it was last called.
-func (gs *Groups) TakeProven() []*Group {
-	proven := gs.proven
-	gs.proven = nil
-	return proven
-}
-
-// All returns the groups, which may be dropped meanwhile.
-func (gs *Groups) All() iter.Seq[*Group] { return slices.Values(slices.Clone(gs.all)) }
-
-// Drop forgets g.
-func (gs *Groups) Drop(g *Group) {
-	gs.all = slices.DeleteFunc(gs.all, func(other *Group) bool { return other == g })
+// find returns the group that covers k with the least guessing, or nil.
+func (gs *groups) find(k *Kind) *group {
 	if len(gs.all) == 0 {
-		*gs = Groups{}
+		return nil
 	}
-}
-
-// Find returns the narrowest group that covers k, or nil.
-func (gs *Groups) Find(k *Kind) *Group {
-	var found *Group
+	var found *group
+	rare, fewest := gs.seen.rare(k), features+1
 	for _, g := range gs.all {
-		if g.covers(k) && (found == nil || g.pattern.narrowness() > found.pattern.narrowness()) {
-			found = g
+		if g.misses(k, rare) != 0 {
+			continue
+		}
+		if guessed := bits.OnesCount16(uint16(g.unlisted(k))); guessed < fewest {
+			found, fewest = g, guessed
 		}
 	}
 	return found
 }
 
-// Arrived takes in a new call, before it waits or is sent.
-func (gs *Groups) Arrived(k *Kind) {
-	if len(gs.all) > 0 {
-		gs.seen.note(k, onArrival)
+func (gs *groups) pacerOf(k *Kind) *pacer {
+	if g := gs.find(k); g != nil {
+		return g.pacer
 	}
+	return gs.rest
 }
 
-// Refused takes in a refusal. The change's Group is the one that it holds.
-func (gs *Groups) Refused(r *Refusal) Change {
-	change := gs.judgeTrials(&r.Kind, r.Heard)
-	if change.Undone {
-		gs.record(change.Group, r)
-		return change
-	}
-	g := gs.Find(&r.Kind)
+// refused takes in a refusal, and returns the group that it holds. If c was of no
+// group, before is to be the rest's pacer from now on.
+func (gs *groups) refused(c *Call, a *gate.Answer, before func() *pacer) (*group, Moves) {
+	var moves Moves
+	g, rare := gs.find(&c.Kind), gs.seen.rare(&c.Kind)
 	if g == nil {
-		gs.excludeFromRows()
-		change = gs.place(&r.Kind)
-		gs.record(change.Group, r)
-		change.Group.runs = [len(views)]run{}
-		change.Group.prolongFirstRest(r.Heard)
-		change.Shrunk = r.AtLeast == 0 && gs.narrowFocus(change.Group, r)
-		return change
+		moves.add(gs.rest)
+		g = gs.place(c, rare, before)
+		g.repeats, g.spared = 0, nil
+	} else {
+		g.repeats++
 	}
-	newSpell := gs.record(g, r)
-	gs.extendRuns(g, &r.Kind, newSpell)
-	switch {
-	case r.AtLeast > 0:
-		return Change{Group: g} // a stated wait allows a test, which is better evidence
-	case r.Pace > 0 && !g.statesWaits && gs.beginTrial(g, r):
-		return Change{Group: g, Shrunk: true, Trial: true}
+	anyRare, anyCommon, listed := g.anyRare, g.anyCommon, len(g.refused)
+	g.record(c, a, rare)
+	g.generalize(&gs.seen)
+	if c.testing { // which has borne out all that the group covered
+		g.passed, g.anyRare, g.anyCommon = 0, g.anyRare|anyRare, g.anyCommon|anyCommon
 	}
-	return Change{Group: g, Shrunk: gs.narrowFocus(g, r)}
+	if g.anyRare != anyRare || g.anyCommon != anyCommon || len(g.refused) < listed {
+		moves.add(gs.rest, g.pacer)
+	}
+	if k := g.tested; k != nil && !c.Sent.Before(g.certainFrom) {
+		moves.join(gs.spare(g, k))
+	}
+	for _, side := range sides {
+		if g.run(side) >= longRun {
+			moves.join(gs.split(g, side))
+		}
+	}
+	moves.join(gs.weigh(g))
+	moves.join(gs.rename())
+	if found := gs.find(&c.Kind); found != nil {
+		g = found
+	}
+	return g, moves
 }
 
-func (gs *Groups) record(g *Group, r *Refusal) (newSpell bool) {
-	return g.record(r, gs.classOf(g, &r.Kind, allFeatures))
-}
-
-// excludeFromRows makes witnesses of the calls admitted amid enough refusals.
-func (gs *Groups) excludeFromRows() {
+// place returns a group for a refused kind that none covers: the nearest that is
+// not known to exclude it, or else a new one.
+func (gs *groups) place(c *Call, rare featureSet, before func() *pacer) *group {
+	gs.unlike++
+	var nearest, sibling *group
+	distance := func(g *group) int {
+		if g == nil {
+			return 2 * features
+		}
+		misses := g.misses(&c.Kind, rare)
+		return bits.OnesCount16(uint16(misses)) + bits.OnesCount16(uint16(misses&^rare))
+	}
+	twins := 0
 	for _, g := range gs.all {
-		var amid []*Kind
-		for i, sent := range gs.sent {
-			if g.row.spans(sent) {
-				amid = append(amid, &gs.admitted[i])
+		if g.misses(&c.Kind, rare)&routeFeatures&^rare == 0 && g.refused[0].rare&g.pinned&rare != 0 {
+			twins++
+		}
+		switch excluded := g.excludes(g.misses(&c.Kind, rare), rare); {
+		case !excluded && distance(g) <= distance(nearest):
+			nearest = g
+		case excluded && distance(g) <= distance(sibling):
+			sibling = g
+		}
+	}
+	if nearest != nil {
+		return nearest
+	}
+	if len(gs.all) >= maxGroups {
+		sibling.apart, sibling.pinned = nil, 0
+		return sibling
+	}
+	g := &group{pacer: gs.rest}
+	gs.rest = before()
+	if sibling != nil && gs.unlike < scattered {
+		g.apart, g.pinned = slices.Clone(sibling.apart), sibling.pinned
+	}
+	if twins >= maxTwins {
+		g.pinned &^= rare
+	}
+	gs.all = append(gs.all, g)
+	return g
+}
+
+// admitted takes in a call that the server did not refuse.
+func (gs *groups) admitted(c *Call) Moves {
+	var moves Moves
+	if len(gs.all) == 0 {
+		return moves
+	}
+	gs.unlike = 0
+	own, rare := gs.find(&c.Kind), gs.seen.rare(&c.Kind)
+	for _, g := range gs.all {
+		switch {
+		case g == own && !c.testing:
+			if !c.Sent.Before(g.lastRefused) {
+				g.row, g.tested = 0, nil
+			}
+		case g.wouldRefuse(c.Sent):
+			moves.join(gs.spare(g, &c.Kind))
+		case g == own:
+			g.tested, gs.tests[1] = new(c.Kind), testClock{}
+			if g.passed++; g.passed >= longRun {
+				moves.join(gs.spare(g, &c.Kind))
+			}
+		case own == nil && !c.Sent.Before(g.certainFrom):
+			if g.spared == nil {
+				g.spared = make(map[featureSet]int)
+			}
+			g.spared[sidesOf(g.misses(&c.Kind, rare))]++
+		}
+	}
+	if len(moves.Gates) > 0 {
+		moves.join(gs.rename())
+	}
+	return moves
+}
+
+// weigh splits g as it is refused again, if other kinds were admitted meanwhile.
+func (gs *groups) weigh(g *group) Moves {
+	var moves Moves
+	for side, n := range g.spared {
+		if n >= scattered && g.repeats >= 2 && !slices.Contains(g.apart, side) {
+			moves.join(gs.split(g, side))
+		}
+	}
+	return moves
+}
+
+// spare takes in proof that k does not share g's limit.
+func (gs *groups) spare(g *group, k *Kind) Moves {
+	g.tested, g.passed = nil, 0
+	misses := g.misses(k, gs.seen.rare(k))
+	if misses == 0 { // it was a test
+		misses = g.unlisted(k) &^ k.ids
+		misses &= -misses
+		gs.tests = [2]testClock{}
+	}
+	pinned := g.pinned
+	if misses&(misses-1) == 0 {
+		g.pinned |= misses
+	}
+	if misses == 0 || g.pinned == pinned && slices.Contains(g.apart, sidesOf(misses)) {
+		return Moves{}
+	}
+	return gs.split(g, sidesOf(misses))
+}
+
+// split gives a group to each class of g's refusals on one side. The latest stays in g.
+func (gs *groups) split(g *group, side featureSet) Moves {
+	if !slices.Contains(g.apart, side) {
+		g.apart = append(g.apart, side)
+	}
+	if side != allFeatures {
+		g.pacer.Narrow()
+		refused := g.refused
+		parts := map[pattern]*group{g.class(&refused[len(refused)-1], side): g}
+		g.refused = nil
+		for _, r := range refused {
+			class := g.class(&r, side)
+			if parts[class] == nil && len(gs.all) < maxGroups {
+				part := *g
+				part.pacer, part.refused, part.apart, part.spared = g.pacer.clone(), nil, slices.Clone(g.apart), nil
+				parts[class], gs.all = &part, append(gs.all, &part)
+			}
+			if part := parts[class]; part != nil {
+				part.refused = append(part.refused, r)
 			}
 		}
-		if !g.row.proves(len(amid)) {
-			continue
-		}
-		for _, k := range amid {
-			gs.exclude(g, k)
+		for _, part := range parts {
+			part.generalize(&gs.seen)
 		}
 	}
+	var moves Moves
+	moves.add(g.pacer)
+	return moves
 }
 
-// place finds a group for a refused kind that none covers: the one that has to
-// widen least, or else a new one.
-func (gs *Groups) place(k *Kind) Change {
-	var nearest *Group
-	var widened pattern
-	var keptIDs featureSet
+// rename names the groups that are known not to cover every call, and announces new ones.
+func (gs *groups) rename() Moves {
+	var moves Moves
 	for _, g := range gs.all {
-		p := g.pattern.join(g.patternOf(k))
-		if g.pattern.misses(k)&^g.keptIDs == 0 {
-			keptIDs |= g.keptIDs
-		}
-		allowed := len(gs.all) >= maxGroups || !gs.takesInWitness(g, p) && !g.trial.concerns(k)
-		if allowed && (nearest == nil || p.narrowness() > widened.narrowness()) {
-			nearest, widened = g, p
+		if g.pacer.id == (ID{}) && (len(gs.all) > 1 || len(g.apart) > 0) {
+			g.pacer.id.Scope = g.pattern().name().String()
+			moves.Notices = append(moves.Notices, Notice{Learned: true, ID: g.pacer.id, Reason: gate.Scope})
 		}
 	}
-	if nearest == nil {
-		g := newGroup(k, keptIDs)
-		gs.all = append(gs.all, g)
-		return Change{Group: g, New: true}
-	}
-	nearest.pattern = widened
-	gs.extendFocus(nearest, k)
-	nearest.row = row{}
-	nearest.witnesses = slices.DeleteFunc(nearest.witnesses, func(w Kind) bool { return nearest.covers(&w) })
-	return Change{Group: nearest, Widened: true}
+	return moves
 }
 
-// takesInWitness reports whether g, widened to p, would cover a witness. One that
-// differs only in values that never recur does not count: a server that overstates
-// its waits would otherwise seem to have a limit for every name and signature.
-func (gs *Groups) takesInWitness(g *Group, p pattern) bool {
-	return slices.ContainsFunc(g.witnesses, func(w Kind) bool {
-		if !p.covers(&w) {
+// test reports whether c is to go although its group is held, to show whether the
+// group is too wide. One that is doomed has nothing to lose.
+func (gs *groups) test(c *Call, doomed bool, now mono.Time) bool {
+	g, clock := gs.find(&c.Kind), &gs.tests[0]
+	if c.Hurried() {
+		clock = &gs.tests[1]
+	}
+	if g == nil || now.Before(clock.next) || g.unlisted(&c.Kind)&^c.Kind.ids == 0 {
+		return false
+	}
+	if telling := g.wouldRefuse(now) || g.row >= scattered; !telling && !doomed {
+		return false
+	}
+	clock.next = now.Add(clock.backoff.Next(max(firstTest, g.certainUntil.Sub(now)/8), longestTest))
+	return true
+}
+
+// lapse drops the groups that no longer hold or slow any call.
+func (gs *groups) lapse(now mono.Time) Moves {
+	var moves Moves
+	gs.all = slices.DeleteFunc(gs.all, func(g *group) bool {
+		if now.Sub(g.lastRefused) < groupLapse || g.pacer.Restrains(now) {
 			return false
 		}
-		misses := g.refused[0].values.differences(&w.values) & (g.pattern.fixed | g.focus.classes.fixed())
-		return gs.recurringIn(g, &w, misses)|gs.recurringIn(g, &g.refused[0], misses) != 0
+		moves.add(g.pacer)
+		moves.Notices = append(moves.Notices, g.pacer.forget()...)
+		if g.pacer.id != (ID{}) {
+			moves.Notices = append(moves.Notices, Notice{ID: g.pacer.id, Reason: gate.Scope})
+		}
+		return true
 	})
-}
-
-// recurringIn returns those of the given features in which k's value could have a
-// limit of its own.
-func (gs *Groups) recurringIn(g *Group, k *Kind, among featureSet) featureSet {
-	set := among & g.keptIDs
-	for f := range features {
-		if among.has(f) && (gs.seen.recurs(k, f) || g.refused.countValue(k, f) >= recurring) {
-			set |= 1 << f
-		}
-	}
-	return set
-}
-
-// exclude records that k does not share g's limit.
-func (gs *Groups) exclude(g *Group, k *Kind) {
-	g.addWitness(k)
-	if len(g.witnesses) > 0 {
-		gs.prove(g)
-	}
-}
-
-func (gs *Groups) prove(g *Group) {
-	if !g.proven {
-		g.proven = true
-		gs.proven = append(gs.proven, g)
-	}
-}
-
-// Admitted takes in a call that the server did not refuse.
-func (gs *Groups) Admitted(k *Kind, sent mono.Time) {
 	if len(gs.all) == 0 {
-		return
+		gs.tests = [2]testClock{}
 	}
-	gs.seen.note(k, onAdmission)
-	gs.admitted.add(k, keptAdmissions)
-	gs.sent = append(slices.Delete(gs.sent, 0, len(gs.sent)+1-len(gs.admitted)), sent)
-	for _, g := range gs.all {
-		if sent.After(g.row.first) && g.covers(k) {
-			g.row = row{}
-		}
-		if g.trial.concerns(k) {
-			g.trial.admitted++
-		}
-		if g.covers(k) {
-			g.admitted++
-		}
-		if g.wouldRefuse(sent) {
-			gs.exclude(g, k)
-		}
-	}
+	return moves
 }

@@ -3,74 +3,86 @@ package scope
 import (
 	"maps"
 	"slices"
+	"time"
 
+	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/mono"
+	"github.com/polite/polite/internal/pace"
 )
 
-// maxHolds bounds the holds that are told apart.
-const maxHolds = 1024
+const (
+	// maxHolds bounds the holds that are told apart.
+	maxHolds = 1024
 
-// Holds are the waits that the server has given, each for the kinds of one
-// [Name]. They are facts, so they outlast any guess at a limit's scope.
-//
-// The zero value has none.
-type Holds struct {
-	until  map[Name]mono.Time
-	shapes []featureSet // of the names in until
-	last   mono.Time    // when all have ended
+	// probeWithin is how long a hold's calls stay together after it, so that one
+	// probes for all.
+	probeWithin = 5 * time.Second
+)
 
-	// Waits for which there was no room are held together, to the end of the longest.
-	overflow      pattern
-	overflowUntil mono.Time
+// A hold is a wait that the server has given for the kinds of one Name.
+type hold struct {
+	name  Name
+	until mono.Time
+	pacer *pacer // nil while other pacers enforce the wait
 }
 
-// Add holds the calls of exactly kind k.
-func (h *Holds) Add(k *Kind, until, now mono.Time) {
-	if h.AddNamed(k.exact().name(), until, now) {
-		return
-	}
-	if !h.overflowUntil.After(now) {
-		h.overflow = k.exact()
-	}
-	h.overflow = h.overflow.join(k.exact())
-	h.overflowUntil, h.last = max(h.overflowUntil, until), max(h.last, until)
+func (h *hold) over(now mono.Time) bool {
+	return !h.until.After(now) && (h.pacer == nil || !h.pacer.Probing() || now.Sub(h.until) > probeWithin)
 }
 
-// AddNamed holds the calls that belong to name, and reports whether there was room.
-func (h *Holds) AddNamed(name Name, until, now mono.Time) bool {
-	if !h.last.After(now) {
-		*h = Holds{until: make(map[Name]mono.Time)}
-	}
-	if len(h.until) >= maxHolds && !h.overflowUntil.After(now) {
-		maps.DeleteFunc(h.until, func(_ Name, until mono.Time) bool { return !until.After(now) })
-	}
-	old, known := h.until[name]
-	if !known && len(h.until) >= maxHolds {
-		return false
-	}
-	if !slices.Contains(h.shapes, name.fixed) {
-		h.shapes = append(h.shapes, name.fixed)
-	}
-	h.until[name], h.last = max(old, until), max(h.last, until)
-	return true
+// holds are facts, so they outlast any guess at a limit's scope. The zero value
+// has none.
+type holds struct {
+	byName map[Name]*hold
+	shapes []featureSet // of those names
 }
 
-// Any reports whether some hold has yet to end.
-func (h *Holds) Any(now mono.Time) bool { return h.last.After(now) }
+// add holds the calls that belong to name, if there is room.
+func (hs *holds) add(name Name, until mono.Time) {
+	h := hs.byName[name]
+	if h == nil {
+		if len(hs.byName) >= maxHolds {
+			return
+		}
+		if hs.byName == nil {
+			hs.byName = make(map[Name]*hold)
+		}
+		if !slices.Contains(hs.shapes, name.fixed) {
+			hs.shapes = append(hs.shapes, name.fixed)
+		}
+		h = &hold{name: name}
+		hs.byName[name] = h
+	}
+	h.until = max(h.until, until)
+}
 
-// Find returns the longest hold on k. If there is none, until is now.
-func (h *Holds) Find(k *Kind, now mono.Time) (name Name, until mono.Time) {
-	until = now
-	if !h.Any(now) {
-		return name, until
-	}
-	if h.overflowUntil.After(now) && h.overflow.covers(k) {
-		name, until = h.overflow.name(), h.overflowUntil
-	}
-	for _, fixed := range h.shapes {
-		if n := k.exact().only(fixed).name(); h.until[n].After(until) {
-			name, until = n, h.until[n]
+// find returns the longest hold on k, or nil.
+func (hs *holds) find(k *Kind, now mono.Time) *hold {
+	var longest *hold
+	for _, fixed := range hs.shapes {
+		h := hs.byName[k.exact().only(fixed).name()]
+		if h != nil && !h.over(now) && (longest == nil || h.until.After(longest.until)) {
+			longest = h
 		}
 	}
-	return name, until
+	return longest
+}
+
+// enforcer returns a pacer that makes calls sit out h.
+func (h *hold) enforcer(o *gate.Options, now mono.Time) *pacer {
+	if h.pacer == nil {
+		h.pacer = &pacer{Pacer: pace.New(o), id: ID{Scope: h.name.String()}}
+	}
+	if h.until.After(now) && h.pacer.PausedUntil().Before(h.until) {
+		h.pacer.Pause(h.until, now)
+	}
+	return h.pacer
+}
+
+// lapse forgets the holds that are over.
+func (hs *holds) lapse(now mono.Time) {
+	maps.DeleteFunc(hs.byName, func(_ Name, h *hold) bool { return h.over(now) })
+	if len(hs.byName) == 0 {
+		*hs = holds{}
+	}
 }

@@ -1,14 +1,7 @@
-// Package scope works out which of a host's calls a limit covers.
-//
-// A call's [Kind] is its credential, model, method and path. [Groups] learns from
-// refusals which kinds are refused together, [Counters] learns from reported
-// quotas which kinds are counted together, and [Holds] remembers the waits that
-// stand however either of them regroups.
-//
-// Nothing here reads the clock, waits or locks, and only hashes are kept.
 package scope
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 )
@@ -41,9 +34,6 @@ type values [features]uint32
 // differences returns the features in which v and w differ.
 func (v *values) differences(w *values) featureSet {
 	var set featureSet
-	if *v == *w {
-		return set
-	}
 	for f := range v {
 		if v[f] != w[f] {
 			set |= 1 << f
@@ -58,32 +48,37 @@ type Kind struct {
 	ids    featureSet // the segments that look like ids
 }
 
-// Read sets k to the kind of req, which must have a URL and which asks for the
-// named model, or for none. It allocates nothing.
-func (k *Kind) Read(req *http.Request, modelName string) {
-	*k = Kind{}
+// KindOf returns the kind of req, which must have a URL and which asks for the
+// named model, or for none.
+func KindOf(req *http.Request, modelName string) Kind {
+	var k Kind
 	k.values[model] = hash(modelName)
-	k.values[method] = hashOfGet
-	if req.Method != "" && req.Method != http.MethodGet {
-		k.values[method] = hash(req.Method)
-	}
+	k.values[method] = hash(cmp.Or(req.Method, http.MethodGet))
 	k.readPath(req.URL.Path)
-	if len(req.Header) > 0 {
-		for name, lines := range req.Header {
-			if len(lines) > 0 {
-				k.readField(name, lines[0])
-			}
+	for name, lines := range req.Header {
+		if len(lines) > 0 {
+			k.readField(name, lines[0])
 		}
 	}
-	for query := req.URL.RawQuery; query != ""; {
-		var field string
-		field, query, _ = strings.Cut(query, "&")
+	for field := range strings.SplitSeq(req.URL.RawQuery, "&") {
 		name, value, _ := strings.Cut(field, "=")
 		k.readField(name, value)
 	}
+	return k
 }
 
-var hashOfGet = hash(http.MethodGet)
+// Route returns a hash of k's method and of its path without the ids. It is never 0.
+func (k *Kind) Route() uint64 {
+	var sum uint64
+	for f := firstSegment; f <= method; f++ {
+		value := uint64(k.values[f])
+		if k.ids.has(f) {
+			value = 1 << 32 // unlike any segment, and unlike none
+		}
+		sum = mix(sum, value)
+	}
+	return max(1, sum)
+}
 
 func (k *Kind) readPath(path string) {
 	for f := firstSegment; f <= lastSegment && path != ""; f++ {

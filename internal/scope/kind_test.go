@@ -31,11 +31,7 @@ func request(line string) (req *http.Request, modelName string) {
 	return req, modelName
 }
 
-func kind(line string) *Kind {
-	k := new(Kind)
-	k.Read(request(line))
-	return k
-}
+func kind(line string) *Kind { return new(KindOf(request(line))) }
 
 func TestWhatTellsKindsApart(t *testing.T) {
 	const deep = "GET /a/b/c/d/e/f/g/h/i/j/"
@@ -78,9 +74,12 @@ func TestLooksLikeID(t *testing.T) {
 	}
 }
 
-func TestKindReadAllocatesNothing(t *testing.T) {
-	req, _ := request("GET /a/b/17?key=x as=y Accept=text/plain")
-	assert.Zero(t, testing.AllocsPerRun(10, func() { new(Kind).Read(req, "large") }))
+func TestRouteIgnoresIDsAndCallers(t *testing.T) {
+	route := kind("GET /v1/items/7 as=ann").Route()
+	assert.Equal(t, route, kind("GET /v1/items/cus_90210 as=bob").Route())
+	for _, other := range []string{"PUT /v1/items/7", "GET /v2/items/7", "GET /v1/items", "GET /v1/items/new"} {
+		assert.NotEqual(t, route, kind(other).Route(), other)
+	}
 }
 
 // Processes of different versions find each other's holds by these names.
@@ -114,7 +113,7 @@ func TestModelIn(t *testing.T) {
 		{`{"model":"lar`, "", true},
 	} {
 		name, more := ModelIn([]byte(c.start))
-		assert.Equal(t, c.want, string(name), c.start)
+		assert.Equal(t, c.want, name, c.start)
 		assert.Equal(t, c.more, more, c.start)
 	}
 }
@@ -129,13 +128,6 @@ func FuzzModelIn(f *testing.F) {
 		want, err := json.Marshal(name)
 		require.NoError(t, err)
 		got, _ := ModelIn(body)
-		assert.Equal(t, string(want), `"`+string(got)+`"`)
+		assert.Equal(t, string(want), `"`+got+`"`)
 	})
-}
-
-func BenchmarkKindRead(b *testing.B) {
-	req, _ := request("GET /repos/golang/go/issues/17 as=0123456789abcdef0123456789abcdef Accept=application/json")
-	for b.Loop() {
-		new(Kind).Read(req, "")
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"math/bits"
 	"strconv"
 	"strings"
 )
@@ -37,8 +36,6 @@ func (p *pattern) join(q pattern) pattern {
 
 // only returns p with no features fixed but these.
 func (p pattern) only(set featureSet) pattern { return pattern{p.values, p.fixed & set} }
-
-func (p *pattern) narrowness() int { return bits.OnesCount16(uint16(p.fixed)) }
 
 // A Name stands for a set of kinds in a store, a log or a snapshot. Any process
 // can tell whether a call of its own belongs to it, yet it shows no value.
@@ -73,36 +70,4 @@ func ParseName(text string) (Name, bool) {
 	fixed, leftErr := strconv.ParseUint(left, 16, features)
 	digest, rightErr := strconv.ParseUint(right, 16, 64)
 	return Name{featureSet(fixed), digest}, leftErr == nil && rightErr == nil
-}
-
-// A ring holds the latest few of a series of kinds, oldest first.
-type ring []Kind
-
-func (r *ring) add(k *Kind, size int) {
-	if len(*r) >= size {
-		*r = append((*r)[:0], (*r)[1:]...)
-	}
-	*r = append(*r, *k)
-}
-
-// countValue returns how many of the kinds have k's value of a feature.
-func (r ring) countValue(k *Kind, feature int) int {
-	n := 0
-	for i := range r {
-		if r[i].values[feature] == k.values[feature] {
-			n++
-		}
-	}
-	return n
-}
-
-// count returns how many of the kinds p covers.
-func (r ring) count(p pattern) int {
-	n := 0
-	for i := range r {
-		if p.covers(&r[i]) {
-			n++
-		}
-	}
-	return n
 }

@@ -1,66 +1,55 @@
 package scope
 
-const (
-	// recurring is how often a value must have been seen to have a limit of its
-	// own. Ids and signatures that are used once never do.
-	recurring = 3
+// keptValues is how many values are remembered before the older ones make room.
+const keptValues = 512
 
-	// generation is how many values are counted before the older ones make room.
-	generation = 256
-)
-
-// An occasion is when a call's values are counted. A call may never be admitted,
-// or may have arrived before there were groups, so neither is enough alone.
-type occasion int
-
-const (
-	onArrival occasion = iota
-	onAdmission
-	occasions
-)
-
-type valueKey struct {
+type featureValue struct {
 	feature int32
 	value   uint32
 }
 
-// A recurrence counts the values in recent calls. The zero value has seen none.
-type recurrence struct {
-	current, previous map[valueKey][occasions]uint8
-	tenants           int // credentials that have arrived twice
+// valueOf tells a segment on one route from the same on another, since a job that reads
+// and then writes each record still names each only in passing.
+func (k *Kind) valueOf(f int) featureValue {
+	var route uint64
+	switch {
+	case k.values[f] == 0, f <= firstSegment && !k.ids.has(f):
+		return featureValue{int32(f), k.values[f]}
+	case k.ids.has(f):
+		route = k.Route()
+	default:
+		route = mix(uint64(k.values[firstSegment]), uint64(k.values[method]))
+	}
+	return featureValue{int32(f), max(1, k.values[f]^uint32(route))}
 }
 
-func (r *recurrence) note(k *Kind, o occasion) {
-	if r.current == nil || len(r.current) >= generation {
-		r.current, r.previous = make(map[valueKey][occasions]uint8), r.current
+// A recurrence tells the credentials and path segments that are used again from
+// the rare ones, such as signatures and names. The zero value has seen none.
+type recurrence struct {
+	current, previous map[featureValue]bool // true once it has been seen twice
+}
+
+// note takes in a call as it is first sent.
+func (r *recurrence) note(k *Kind) {
+	if r.current == nil || len(r.current) >= keptValues {
+		r.current, r.previous = make(map[featureValue]bool), r.current
 	}
 	for f := credential; f <= lastSegment; f++ {
-		if k.values[f] == 0 {
-			continue
-		}
-		key := valueKey{int32(f), k.values[f]}
-		counts := r.counts(key)
-		counts[o] = min(counts[o]+1, recurring)
-		r.current[key] = counts
-		if f == credential && o == onArrival && counts[o] == 2 {
-			r.tenants++
+		if v := k.valueOf(f); v.value != 0 {
+			_, lately := r.current[v]
+			_, earlier := r.previous[v]
+			r.current[v] = lately || earlier
 		}
 	}
 }
 
-func (r *recurrence) counts(key valueKey) [occasions]uint8 {
-	if counts, ok := r.current[key]; ok {
-		return counts
+// rare returns the features in which k's value has been sent once at most.
+func (r *recurrence) rare(k *Kind) featureSet {
+	var set featureSet
+	for f := credential; f <= lastSegment; f++ {
+		if v := k.valueOf(f); v.value != 0 && !r.current[v] && !r.previous[v] {
+			set |= 1 << f
+		}
 	}
-	return r.previous[key]
-}
-
-// recurs reports whether k's value of a feature could have a limit of its own.
-func (r *recurrence) recurs(k *Kind, feature int) bool {
-	// Where several credentials are used again, none is taken for a signature.
-	if feature == model || feature == method || k.values[feature] == 0 || feature == credential && r.tenants > 1 {
-		return true
-	}
-	counts := r.counts(valueKey{int32(feature), k.values[feature]})
-	return max(counts[onArrival], counts[onAdmission]) >= recurring
+	return set
 }

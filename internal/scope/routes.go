@@ -1,6 +1,6 @@
 package scope
 
-// This file is how Counters sets routes apart, and how it undoes a split.
+// This file is how Counters sets routes apart.
 
 import (
 	"math/bits"
@@ -91,65 +91,4 @@ func (cs *Counters) widenRoute(set *routeSet, p pattern, stayer *Kind) bool {
 		}
 	}
 	return false
-}
-
-// reunite weighs s, of t's counter, against the reading before it, which was of
-// another. It reports whether that has undone the split between them.
-func (cs *Counters) reunite(t, previous *track, s *sample) bool {
-	a, b := t.key.counter, previous.key.counter
-	if t.key.bucket != previous.key.bucket || a.keyed != b.keyed {
-		return false
-	}
-	sameModel, sameCredential := a.caller[model] == b.caller[model], a.caller[credential] == b.caller[credential]
-	likeness := s.compare(&previous.last)
-	if likeness != unrelated && s.ignores(&previous.last, &t.last) {
-		likeness = distant // busy callers with a counter each stay close too
-	}
-	switch {
-	case a.routes == b.routes && sameModel:
-		return cs.unkey(credential, likeness)
-	case a.routes == b.routes && sameCredential:
-		return cs.unkey(model, likeness)
-	case !sameModel || !sameCredential:
-		return false
-	case a.routes == nil:
-		return cs.dissolve(b.routes, likeness)
-	case b.routes == nil:
-		return cs.dissolve(a.routes, likeness)
-	}
-	return false
-}
-
-func (cs *Counters) unkey(feature int, l likeness) bool {
-	if !provesTogether(&cs.together[feature], l) {
-		return false
-	}
-	cs.keyed &^= 1 << feature
-	cs.latest, cs.tracks = nil, nil
-	return true
-}
-
-func (cs *Counters) dissolve(set *routeSet, l likeness) bool {
-	if !provesTogether(&set.together, l) {
-		return false
-	}
-	cs.routes = slices.DeleteFunc(cs.routes, func(r route) bool { return r.set == set })
-	cs.latest, cs.tracks = nil, nil
-	return true
-}
-
-// provesTogether adds l to a run, and reports whether that completes it.
-func provesTogether(run *int, l likeness) bool {
-	switch l {
-	case together:
-		*run++
-	case distant, apart:
-		*run = 0
-	case unrelated, compatible:
-	}
-	if *run < provenTogether {
-		return false
-	}
-	*run = 0
-	return true
 }

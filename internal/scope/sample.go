@@ -27,14 +27,18 @@ type Report struct {
 	Bucket      string // as the server names it, if it does
 	Sent, Heard mono.Time
 	Admitted    bool
+	NewCaller   bool          // no other call has had its credential
+	Wait        time.Duration // that a refusal named
 }
 
 // A sample is what is kept of a Report.
 type sample struct {
 	kind        Kind
 	admitted    bool
+	newCaller   bool
 	count       int8
 	sent, heard mono.Time
+	wait        time.Duration
 	readings    [keptReadings]reading
 }
 
@@ -47,20 +51,27 @@ type reading struct {
 	reset, grain     time.Duration // the first from when it was heard
 }
 
-func (s *sample) set(r *Report, readings []dialect.Reading) {
-	s.kind, s.admitted, s.sent, s.heard = r.Kind, r.Admitted, r.Sent, r.Heard
+func sampleOf(r *Report, readings []dialect.Reading) sample {
+	s := sample{kind: r.Kind, admitted: r.Admitted, newCaller: r.NewCaller, sent: r.Sent, heard: r.Heard, wait: r.Wait}
 	s.count = int8(min(len(readings), keptReadings))
 	for i := range s.all() {
 		in := &readings[i]
 		t := reading{name: hash(in.Name), requests: in.Unit == "", limit: in.Limit, remaining: in.Remaining, grain: in.Grain}
-		if !in.Reset.IsZero() {
+		switch {
+		case !in.Reset.IsZero():
 			t.hasReset, t.reset = true, in.Reset.Sub(r.Heard)
+		case in.Remaining <= 0 && r.Wait > 0:
+			t.hasReset, t.reset, t.grain = true, r.Wait, time.Second
 		}
 		s.readings[i] = t
 	}
+	return s
 }
 
 func (s *sample) all() []reading { return s.readings[:s.count] }
+
+// waiting reports whether the wait that s named is still running.
+func (s *sample) waiting(now mono.Time) bool { return now.Before(s.heard.Add(s.wait)) }
 
 // low reports whether a quota is more than half spent, or may be.
 func (s *sample) low() bool {
@@ -83,10 +94,14 @@ func (s *sample) follows(earlier *sample) bool {
 	return 0 < spent && spent <= fewCalls
 }
 
-// ignores reports whether s goes on from the last sample of its own counter as if
-// the call between them had not been made.
-func (s *sample) ignores(between, own *sample) bool {
-	return s.admitted && between.admitted && own.count > 0 && own.readings[0].remaining-s.readings[0].remaining == 1
+// refilledAtOnce reports whether a small quota with a near reset is full just after it
+// was low. Such a quota's readings can prove nothing, so this stands in for proof: it
+// costs a few refusals if wrong, and if right it spares each kind the others' waits.
+func (s *sample) refilledAtOnce(earlier *sample) bool {
+	now, was := &s.readings[0], &earlier.readings[0]
+	small := 1 < now.limit && now.limit <= farCalls && was.reset <= 2*was.grain
+	atOnce := s.sent.Sub(earlier.sent).Abs() < was.grain/4
+	return small && atOnce && s.admitted && now.remaining == now.limit-1 && 2*(was.remaining+1) <= now.limit
 }
 
 // A likeness is what two samples say of whether one counter made both. Where
@@ -156,12 +171,12 @@ func (p pair) elapsed() time.Duration { return p.later.heard.Sub(p.earlier.sent)
 func (p pair) leastToReset() time.Duration { return p.was.reset - p.was.grain*3/2 }
 
 func (p pair) inOneWindow() bool {
-	return p.was.hasReset && p.now.hasReset && p.elapsed() < p.leastToReset()
+	return p.was.hasReset && p.elapsed() < p.leastToReset()
 }
 
 // resetCameForward is not asked of other units, whose estimates may be refunded.
 func (p pair) resetCameForward() bool {
-	return p.now.requests && p.elapsed()+p.now.reset+2*p.now.grain < p.leastToReset()
+	return p.now.requests && p.now.hasReset && p.elapsed()+p.now.reset+2*p.now.grain < p.leastToReset()
 }
 
 // outranRefill reports whether there was more left than if the whole quota were

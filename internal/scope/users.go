@@ -2,9 +2,12 @@ package scope
 
 import "slices"
 
-// maxUsers is how many values of a feature may draw on a counter before all are
-// taken to.
-const maxUsers = 8
+// maxUsers is how many values of a feature may draw on a counter before all are taken
+// to. That never follows for credentials, of which the latest maxCallers are listed.
+const (
+	maxUsers   = 8
+	maxCallers = 64
+)
 
 // users is the kinds that have been seen to draw on a counter that was low. Their
 // values are listed, since three ways to write say nothing of reading, nor three
@@ -27,18 +30,21 @@ func (u *users) misses(k *Kind) featureSet {
 }
 
 // add reports whether the kind of s is new to u. An unseen kind that is refused shows
-// that what it differs in does not matter.
+// that what it differs in does not matter, unless it is a caller that may have spent a
+// quota of its own.
 func (u *users) add(s *sample, keptIDs featureSet) bool {
 	k := &s.kind
 	first := !u.any
 	if first {
 		u.listed, u.any = allFeatures, true
 	}
-	misses := u.misses(k)
+	misses, refused := u.misses(k), !first && !s.admitted
 	for f, values := range u.values {
 		switch {
 		case !misses.has(f):
-		case (k.ids &^ keptIDs).has(f), len(values) == maxUsers, !first && !s.admitted:
+		case f == credential && (!refused || !s.newCaller):
+			u.values[f] = append(values[max(0, len(values)+1-maxCallers):], k.values[f])
+		case (k.ids &^ keptIDs).has(f), len(values) >= maxUsers, refused:
 			u.listed &^= 1 << f
 		default:
 			u.values[f] = append(values, k.values[f])

@@ -145,6 +145,14 @@ func testLostRecord(s suite) {
 		r.lose()
 		assert.Equal(r, 100, fleet[0].TakesAll())
 	})
+	s.run("a sliding window that has passed is not taken for lost", func(r *Rig) {
+		a := r.Member("a", Sliding(5, time.Hour))
+		a.TakesAll()
+		r.Pass(30 * time.Minute)
+		a.Ask(0)
+		r.Pass(40 * time.Minute)
+		assert.Equal(r, 5, a.Knowing(5).TakesAll())
+	})
 	for _, rate := range []polite.Rate{Fixed(100, time.Hour), Sliding(100, time.Hour)} {
 		s.run("members' own counts rebuild "+rate.String(), func(r *Rig) {
 			fleet := r.fleet(3, rate)
@@ -154,6 +162,24 @@ func testLostRecord(s suite) {
 			r.Pass(ms)
 			fleet[1].Having(10).Ask(0)
 			assert.Equal(r, 45, fleet[2].Having(5).Settling(polite.Settlement{N: 5, Age: sec}).TakesAll())
+		})
+		s.run("what one knew the fleet to have spent of "+rate.String()+" stays spent", func(r *Rig) {
+			fleet := r.fleet(3, rate)
+			r.Pass(sec)
+			r.lose()
+			spent := func(m *Member) int { r.Pass(ms); return m.Ask(0).Spent[0][0] }
+			assert.Equal(r, 60, spent(fleet[0].Having(10).Knowing(60)))
+			assert.Equal(r, 60, spent(fleet[1].Having(1).Knowing(20)), "a small count gives none of it back")
+			assert.Equal(r, 70, spent(fleet[2].Having(59).Knowing(65)), "and a large one is not added twice")
+		})
+		s.run("a newcomer's calls add to what is rebuilt of "+rate.String(), func(r *Rig) {
+			a := r.Member("a", rate)
+			a.Ask(0)
+			r.Pass(sec)
+			r.lose()
+			r.Member("new", rate).Gets(0, 0, 0)
+			r.Pass(ms)
+			assert.Equal(r, 47, a.Having(50).Knowing(50).TakesAll())
 		})
 	}
 }

@@ -1,7 +1,6 @@
 package storetest
 
 import (
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,7 +30,7 @@ func testRequests(s suite) {
 	s.run("one that makes no sense is refused, and spoils nothing", func(r *Rig) {
 		_, err := r.Lease(r.Context(), polite.LeaseRequest{})
 		require.ErrorContains(r, err, "no quota")
-		for _, rate := range []polite.Rate{{N: 1}, {Per: sec}, {N: 1, Per: sec, Window: 9}} {
+		for _, rate := range []polite.Rate{{N: 1}, {Per: sec}, {N: 1, Per: sec, Window: 9}, {N: 1, Months: 1}, Daily(1, "Mars/Olympus")} {
 			_, err = r.Lease(r.Context(), r.Member("a", rate).LeaseRequest)
 			require.ErrorContains(r, err, "not a valid rate")
 		}
@@ -160,6 +159,7 @@ func testReserve(s suite) {
 		bulk := r.Member("bulk").Leaving(0.1)
 		assert.Equal(r, 5, bulk.Seeing(15, 100, time.Minute).TakesAll())
 		bulk.IsPutOff(time.Minute)
+		assert.EqualValues(r, "quota", bulk.Ask(1).Reason)
 		assert.Equal(r, 10, r.Member("urgent").TakesAll())
 		bulk.IsPaused(time.Minute)
 	})
@@ -187,10 +187,11 @@ func testSpent(s suite) {
 }
 
 func testWithdrawal(s suite) {
-	s.run("a boundless window that ends later lifts a spent one for good", func(r *Rig) {
+	s.run("it lifts a window until that has passed, whatever is reported of it", func(r *Rig) {
 		a, b := r.Member("a"), r.Member("b")
 		a.Seeing(0, 100, time.Hour).IsPaused(time.Hour)
-		a.Seeing(math.MaxInt32, 0, time.Hour+5*sec).Gets(0)
+		a.Quotas[0].Withdrawn = []string{"core", "unknown"}
+		a.Gets(0)
 		b.Seeing(0, 100, time.Hour).Leaving(0.5).Gets(0)
 		r.Pass(time.Hour + time.Minute)
 		b.Seeing(0, 100, time.Hour).IsPaused(time.Hour)

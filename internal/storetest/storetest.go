@@ -47,6 +47,8 @@ func Run(t *testing.T, open func(*testing.T) Subject) {
 		test func(suite)
 	}{
 		{"rates", testRates},
+		{"calendar windows", testCalendarWindows},
+		{"series", testSeries},
 		{"lease size", testLeaseSize},
 		{"narrow quotas", testNarrowQuotas},
 		{"settlements", testSettlements},
@@ -65,6 +67,10 @@ func Run(t *testing.T, open func(*testing.T) Subject) {
 		{"reserve", testReserve},
 		{"holds", testHolds},
 		{"paces", testPaces},
+		{"searches", testSearches},
+		{"one pace", testOnePace},
+		{"other limits", testOtherLimits},
+		{"reported quotas", testReportedQuotas},
 	} {
 		t.Run(group.name, func(t *testing.T) { group.test(suite{t, open}) })
 	}
@@ -153,6 +159,9 @@ func (m *Member) Pacing(pace float64) *Member { m.Quotas[0].Pace = pace; return 
 
 // Having adds the member's own counts to the next request.
 func (m *Member) Having(spent ...int) *Member { m.Quotas[0].Spent = spent; return m }
+
+// Knowing adds the fleet's counts, as the member last heard them, to the next request.
+func (m *Member) Knowing(spent ...int) *Member { m.Quotas[0].FleetSpent = spent; return m }
 
 // Seeing adds a server's count to the next request.
 func (m *Member) Seeing(remaining, limit int, reset time.Duration) *Member {

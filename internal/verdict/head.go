@@ -3,37 +3,41 @@ package verdict
 import (
 	"net/http"
 	"path"
-	"slices"
+	"regexp"
 	"strings"
 )
 
 // Statuses that net/http has no name for.
 const (
+	statusPartialSuccess  = 294 // GraphQL over HTTP's, for data beside errors
 	StatusEnhanceYourCalm = 420
-	StatusBandwidthLimit  = 509
+	statusBandwidthLimit  = 509
 	StatusOverloaded      = 529
 )
 
-// OfHeader returns the kind of an error whose code is repeated in a header.
-func OfHeader(resp *http.Response) Kind {
-	if first(resp.Header, "X-Slack-Failure") == "ratelimited" {
-		return Throttled
-	}
-	if resp.StatusCode < http.StatusBadRequest {
-		return None
-	}
-	f := findings{Verdict: Verdict{Kind: awsHeaderKind(resp.Header, "")}}
-	f.weighProgress(resp.StatusCode)
-	return f.Kind
+// refuses reports whether a status says by itself that no work was done.
+func refuses(status int) bool {
+	return status == http.StatusTooManyRequests || status == StatusOverloaded || status == http.StatusTooEarly
 }
 
-func awsHeaderKind(h http.Header, message string) (kind Kind) {
+// mayRefuse reports whether a status can say so with no code in the body.
+func mayRefuse(status int) bool {
+	switch status {
+	case http.StatusForbidden, http.StatusRequestEntityTooLarge, http.StatusTeapot, StatusEnhanceYourCalm:
+		return true
+	}
+	return refuses(status)
+}
+
+// readHeader looks for codes in headers. message is the body's, if it was read.
+func (f *findings) readHeader(h http.Header, message string) {
 	for name := range h {
-		if strings.EqualFold(name, "X-Amzn-ErrorType") || strings.EqualFold(name, "X-Amzn-Query-Error") {
-			kind = max(kind, awsKind(first(h, name), message))
+		for _, known := range headerPlaces {
+			if strings.EqualFold(name, known.name) && (known.in == slackFailure || f.status >= http.StatusBadRequest) {
+				f.look(known.in, first(h, name), message)
+			}
 		}
 	}
-	return kind
 }
 
 // first is Header.Get for a name spelled as the map has it.
@@ -45,31 +49,47 @@ func first(h http.Header, name string) string {
 }
 
 // Expected reports whether resp's body is worth waiting for, because some
-// family refuses with such a response. A stream's never is. isGraphQL is asked
-// about the request only if that makes a difference.
+// family refuses with such a response. isGraphQL is asked about the request only
+// if that makes a difference.
 func Expected(req *http.Request, resp *http.Response, isGraphQL func() bool) bool {
-	if resp.Body == nil || resp.Body == http.NoBody || resp.ContentLength > MaxBody {
+	switch {
+	case !hasBody(resp):
+		return false
+	case refuses(resp.StatusCode):
+		return true // Google gives it the type of the stream that was asked for
+	case resp.ContentLength > MaxBody:
 		return false
 	}
+	telling := OfHeader(resp).Kind != None || mayCarryCode(req, resp, isGraphQL)
+	return telling && !streamType.MatchString(mediaType(resp))
+}
+
+// mayCarryCode reports whether some family puts a limit's code under resp's status.
+func mayCarryCode(req *http.Request, resp *http.Response, isGraphQL func() bool) bool {
 	switch resp.StatusCode {
-	case http.StatusTooManyRequests:
-		return true // Google gives it the type of the stream that was asked for
 	case http.StatusBadRequest, http.StatusForbidden, http.StatusTeapot, StatusEnhanceYourCalm,
-		http.StatusServiceUnavailable, StatusBandwidthLimit:
-		return !isStream(resp)
+		http.StatusServiceUnavailable, statusBandwidthLimit:
+		return true
+	case http.StatusRequestEntityTooLarge:
+		return first(resp.Header, "Retry-After") != ""
 	case http.StatusOK:
-		return mayBeSlackError(req, resp) || isGraphQL() && !isStream(resp)
+		return mayBeSlackError(req, resp) || isGraphQL()
+	case statusPartialSuccess, http.StatusInternalServerError, http.StatusBadGateway, http.StatusGatewayTimeout:
+		return isGraphQL()
 	}
-	mayHaveResults := failedMidway(resp.StatusCode) || resp.StatusCode == StatusOverloaded
-	return mayHaveResults && isGraphQL() && !isStream(resp)
+	return false
 }
 
-var streamTypes = []string{"stream", "ndjson", "jsonl", "json-seq", "multipart/", "grpc", "connect+"}
+var streamType = regexp.MustCompile(`stream|ndjson|jsonl|json-seq|multipart/|grpc|connect\+`)
 
-func isStream(resp *http.Response) bool {
-	mediaType := strings.ToLower(first(resp.Header, "Content-Type"))
-	return slices.ContainsFunc(streamTypes, func(part string) bool { return strings.Contains(mediaType, part) })
+func hasBody(resp *http.Response) bool { return resp.Body != nil && resp.Body != http.NoBody }
+
+func mediaType(resp *http.Response) string {
+	return strings.ToLower(first(resp.Header, "Content-Type"))
 }
+
+// isPage reports whether a body is declared to be for people to read.
+func isPage(resp *http.Response) bool { return strings.Contains(mediaType(resp), "html") }
 
 // mayBeSlackError reports whether a 200 is a short answer from a method such as
 // /api/chat.postMessage, where {"ok":false} takes the place of a status.
@@ -83,5 +103,5 @@ func mayBeSlackError(req *http.Request, resp *http.Response) bool {
 	isMethod := verb != "" && !strings.HasSuffix(verb, "json") && strings.Trim(verb, ".0123456789") != ""
 	// Slack itself marks its failures in a header, which spares its longer answers.
 	spared := resp.ContentLength < 0 && first(resp.Header, "X-Slack-Req-Id") != ""
-	return isMethod && !spared && strings.HasPrefix(first(resp.Header, "Content-Type"), "application/json")
+	return isMethod && !spared && strings.HasPrefix(mediaType(resp), "application/json")
 }

@@ -17,8 +17,10 @@ var (
 	shortPeriod = regexp.MustCompile(`(?i)per[ _-]?(sec|min|hour)|(\b|\d)(sec(ond)?|min(ute)?)s?\b|\bhourly\b|concurren|try again in \d+(\.\d+)?m?s`)
 
 	aboutLimits = regexp.MustCompile(`(?i)rate[ _-]?limit|throttl|too (fast|frequent)|quota|slow down|over[ _-](rate|qps)|` +
-		`(too many|exceeded)( \w+){0,4} (requests|calls|queries)|limits?[ _](reached|exceeded)|(request|usage|api) limit|` +
-		`(try again|retry) (later|in|after)|temporarily (banned|blocked)`)
+		`(too many|exceeded)( \w+){0,4} (requests|calls|queries)|limits?[ _](reached|exceeded)|(request|usage|api) limit`)
+	aboutWaiting = regexp.MustCompile(`(?i)(try again|retry) (later|in|after)|temporarily (banned|blocked)`)
+	aboutPace    = regexp.MustCompile(`(?i)^(rate (limit )?exceeded|too many (requests|operations)|attempt limit exceeded)|` +
+		`simultaneous|concurren|throttl|per sec|(try again|retry) later`)
 	aboutAccess = regexp.MustCompile(`(?i)permission|authori[sz]|privilege|not accessible|missing access|admin rights|scopes?\b`)
 
 	// asides are what a message quotes, the addresses in it and its offers. Google
@@ -52,12 +54,23 @@ var amounts = regexp.MustCompile(`: Limit (\d+), (?:Used \d+, )?Requested ~?(\d+
 // that is larger than the whole limit.
 func asksTooMuch(prose string) bool {
 	m := amounts.FindStringSubmatch(prose)
-	return m != nil && scalar(m[2]).number() > scalar(m[1]).number()
+	return m != nil && numberIn(m[2]) > numberIn(m[1])
 }
+
+const pastWork = `(created|updated|deleted|inserted|imported|processed|accepted|applied|written|saved|stored|committed)`
+
+// workDone matches "partial write", "300 of 500 rows were saved" and "saved 300 rows".
+var workDone = regexp.MustCompile(`(?i)\bpartial(ly)? (write|succe|complet|` + pastWork + `)|` +
+	`\b[1-9]\d*( of \d+)?( [a-z]+)?( were| was| ha(ve|s) been)?( already)? ` + pastWork + `\b|` +
+	`(?m:^|[.;:,] )` + pastWork + `:? [1-9]`)
+
+func tellsOfWork(prose string) bool { return workDone.MatchString(ownWords(prose)) }
+
+func namesLimit(prose string) bool { return aboutLimits.MatchString(ownWords(prose)) }
 
 func topicOf(prose string) Topic {
 	prose = ownWords(prose)
-	limits, access := aboutLimits.MatchString(prose), aboutAccess.MatchString(prose)
+	limits, access := aboutLimits.MatchString(prose) || aboutWaiting.MatchString(prose), aboutAccess.MatchString(prose)
 	switch {
 	case limits && !access:
 		return Limits

@@ -1,17 +1,19 @@
-// Package verdict reads what a response's body says about limits.
+// Package verdict reads what a response says became of its request: which limit
+// it met, if any, and whether work may have been done all the same.
 //
-// A body is parsed, and a code counts only in a place where some family of APIs
-// puts its own, so words in echoed input or stored data are no signal. Prose can
-// qualify a refusal that a code or a status has shown. The few messages that
-// stand in for a code are matched from their first letter.
+// The two are judged apart. A limit is known by a code from the table in
+// signs.go, which counts only in a place where some family of APIs puts its own,
+// so words in echoed input or stored data are no signal. Prose can qualify a
+// refusal that a code or a status has shown.
+//
+// For work, the burden of proof is on the response. It is clear of it only if the
+// body was read whole and is nothing but an account of an error (work.go), and
+// either the status is itself a refusal or the code came under the status that
+// its family gives it. Only a body that shows no sign of being data, such as a
+// proxy's page, leaves a 429 to speak for itself.
 package verdict
 
 import (
-	"bufio"
-	"bytes"
-	"compress/gzip"
-	"compress/zlib"
-	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -21,21 +23,18 @@ import (
 	"github.com/polite/polite/internal/mono"
 )
 
-// MaxBody is the longest body that is read, before and after decompression.
-const MaxBody = 64 << 10
-
-// A Kind is what a response says became of its request.
+// A Kind is what a response says its request met.
 type Kind int8
 
-// The values of Kind. Where the parts of a body disagree, the greater wins.
+// The values of Kind. Where the parts of a response disagree, the greater wins.
 const (
-	None        Kind = iota
-	Throttled        // a limit turned it away before any work was done
-	Overloaded       // likewise, but the server is busy whatever our pace
-	Interrupted      // it met a limit, perhaps after some of the work was done
-	Spent            // a quota of a day or longer turned it away
-	Incurable        // no wait will get it admitted
-	Served           // it ran, and there is data beside the errors
+	None       Kind = iota
+	Throttled       // a limit on our pace
+	Overloaded      // a server that is busy whatever our pace
+	Locked          // one object that is busy for a moment
+	Spent           // a quota of a day or longer
+	Incurable       // an obstacle that no retry will get past
+	Served          // it ran, and there is data beside the errors
 )
 
 // A Topic is what an error's prose is about.
@@ -49,7 +48,7 @@ const (
 	Access
 )
 
-// A Verdict is everything that one body says.
+// A Verdict is everything that one response says.
 type Verdict struct {
 	Kind      Kind
 	Begun     bool          // some of the work may have been done, whatever else is said
@@ -74,134 +73,100 @@ func (b Bucket) Reading(now mono.Time) dialect.Reading {
 	}
 }
 
-// Read interprets the body of resp, which it takes from r. It waits for no more
-// than one document. One that is malformed, cut short or longer than MaxBody
-// gives no Kind. graphQL is whether the request was GraphQL, since other answers
-// have members named data and errors too.
+// Read returns the verdict on resp, whose body it takes from r. r must end in
+// io.EOF only where the body does. graphQL is whether the request was GraphQL,
+// since other answers have members named data and errors too.
 func Read(resp *http.Response, r io.Reader, graphQL bool) Verdict {
-	body, err := open(r, first(resp.Header, "Content-Encoding"))
-	if err != nil {
-		return Verdict{}
+	f := findings{status: resp.StatusCode, graphQL: graphQL}
+	b := readBody(resp, r)
+	switch b.format {
+	case unknown:
+		f.Begun = true
+	case opaque:
+		f.Begun = graphQL || !refuses(f.status)
+	case words:
+		f.readWords(b.text)
+	case inJSON:
+		f.readJSON(b.root)
+	case inXML:
+		f.readXML(b.root)
 	}
-	opening, err := skipSpace(body)
-	if err != nil {
-		return Verdict{}
+	v := f.verdict(resp.Header)
+	// Most responses cannot be refusals, and are not kept waiting for their end.
+	if b.root.isContainer() && !v.Begun && (v.Kind != None || mayRefuse(f.status)) {
+		v.Begun = f.showsWork(b.root) || !b.ends()
 	}
-	isJSON := opening == '{' || opening == '['
-	f := findings{graphQL: graphQL}
-	switch {
-	case resp.StatusCode < http.StatusBadRequest:
-		if isJSON {
-			f.readSuccess(firstValue(body))
-		}
-		f.weighProgress(resp.StatusCode)
-		return f.Verdict
-	case isJSON:
-		f.readEach(envelopes(firstValue(body)), (*findings).readEnvelope)
-	case resp.StatusCode == http.StatusForbidden:
-		// Failing a code, the words of a page or of plain text give the topic.
-		text, _ := io.ReadAll(io.LimitReader(body, maxProse)) // what has come is enough
-		f.readXML(bytes.NewReader(text))
-		if len(f.prose) == 0 {
-			f.prose = []string{string(text)}
-		}
-	case opening == '<':
-		f.readXML(body)
-	}
-	return f.verdict(resp)
+	return v
 }
 
-// open returns the first MaxBody bytes of r, decompressed.
-func open(r io.Reader, encoding string) (*bufio.Reader, error) {
-	r = io.LimitReader(r, MaxBody)
-	var err error
-	switch strings.ToLower(encoding) {
-	case "", "identity":
-	case "gzip", "x-gzip":
-		r, err = gzip.NewReader(r)
-	case "deflate":
-		r, err = zlib.NewReader(r)
-	default:
-		err = errors.ErrUnsupported
-	}
-	return bufio.NewReader(io.LimitReader(r, MaxBody)), err
+// Unread returns the verdict on resp when its body is not worth waiting for.
+func Unread(resp *http.Response) Verdict {
+	v := OfHeader(resp)
+	v.Begun = v.Begun || hasBody(resp) && !isPage(resp)
+	return v
 }
 
-// skipSpace returns the first byte after white space and any byte order mark,
-// and leaves it unread.
-func skipSpace(r *bufio.Reader) (byte, error) {
-	for {
-		c, err := r.ReadByte()
-		if err != nil {
-			return 0, err
-		}
-		if strings.IndexByte(" \t\r\n\ufeff", c) < 0 {
-			return c, r.UnreadByte()
-		}
-	}
+// OfHeader returns the verdict on resp by its status and headers alone.
+func OfHeader(resp *http.Response) Verdict {
+	f := findings{status: resp.StatusCode}
+	return f.verdict(resp.Header)
 }
 
-// findings is what has been gathered from a body so far.
+// findings is what has been gathered from a response so far.
 type findings struct {
 	Verdict
+	status  int
 	graphQL bool
 	prose   []string // the errors' own messages
 	quotas  []string // the names of the quotas that were exceeded
 
-	mayHaveBegun bool // a sign too weak to outweigh a 429
+	proven   bool // a code came under the status that its family gives it
+	doubtful bool // it may be about a part of the request; too weak to outweigh a 429
 }
 
 func (f *findings) note(k Kind) { f.Kind = max(f.Kind, k) }
 
-// noteResults records that there are results beside the errors. Outside GraphQL
-// they may only describe the error, so the rest of the response still counts.
-func (f *findings) noteResults() {
-	f.Begun = true
-	if f.graphQL {
-		f.note(Served)
+// look notes the sign, if any, that code is in one of these places, and reports
+// whether there was one.
+func (f *findings) look(in place, code, message string) bool {
+	s, ok := signOf(in, code, message)
+	if ok {
+		f.note(s.kind)
+		f.proven = f.proven || s.proves(f.status)
+		f.doubtful = f.doubtful || s.late
+		f.Secondary = f.Secondary || s.secondary
 	}
+	return ok
 }
 
-// noteWait keeps the longest wait. An absurd one is cut short of overflowing.
+// noteWait keeps the longest wait.
 func (f *findings) noteWait(seconds float64) {
 	if seconds > 0 {
 		f.Wait = max(f.Wait, duration(seconds))
 	}
 }
 
+// duration cuts an absurd time short of overflowing.
 func duration(seconds float64) time.Duration {
 	const century = 100 * 365 * 24 * 60 * 60
 	return time.Duration(min(seconds, century) * float64(time.Second))
 }
 
-// verdict weighs the findings against the status and the prose.
-func (f *findings) verdict(resp *http.Response) Verdict {
-	status, prose := resp.StatusCode, strings.Join(f.prose, "\n")
-	f.note(awsHeaderKind(resp.Header, prose))
-	f.weighProgress(status)
-	if f.Kind == Throttled || f.Kind == None && status == http.StatusTooManyRequests {
+// verdict weighs the findings against the headers, the status and the prose.
+func (f *findings) verdict(h http.Header) Verdict {
+	prose := strings.TrimSpace(strings.Join(f.prose, "\n"))
+	f.readHeader(h, prose)
+	if f.Kind != None && !refuses(f.status) && (!f.proven || f.doubtful) {
+		f.Begun = true
+	}
+	f.Begun = f.Begun || tellsOfWork(prose)
+	if f.Kind == Throttled || f.Kind == None && f.status == http.StatusTooManyRequests {
 		f.note(lasting(prose, f.quotas))
 	}
-	if status == http.StatusForbidden {
+	if f.status == http.StatusForbidden && len(f.prose) > 0 {
 		f.Topic = topicOf(prose)
+		// "Try again later" is also said of a wrong password.
+		f.Begun = f.Begun || f.Kind == None && !namesLimit(prose)
 	}
 	return f.Verdict
-}
-
-// weighProgress settles whether a limit was met before any of the work was done.
-func (f *findings) weighProgress(status int) {
-	inDoubt := f.mayHaveBegun || f.Kind == Interrupted || failedMidway(status)
-	f.Begun = f.Begun || inDoubt && status != http.StatusTooManyRequests
-	switch {
-	case f.Begun && f.Kind != None && f.Kind <= Spent:
-		f.Kind = Interrupted
-	case f.Kind == Interrupted:
-		f.Kind = Throttled
-	}
-}
-
-// failedMidway reports whether a status tells of a failure rather than of a
-// request turned away. The limit may then be one that the server itself met.
-func failedMidway(status int) bool {
-	return status == http.StatusInternalServerError || status == http.StatusBadGateway || status == http.StatusGatewayTimeout
 }

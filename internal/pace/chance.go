@@ -1,0 +1,115 @@
+package pace
+
+import (
+	"time"
+
+	"github.com/polite/polite/internal/mono"
+)
+
+const (
+	// A run is clean if chance would have broken it cleanRun times.
+	cleanRun = 4
+
+	// fading is the weight that the earlier cycles keep as each one ends.
+	fading = 0.9
+
+	// The cuts in a row that convict chance. A wrong verdict brings a storm of refusals,
+	// so a job is slow to reach one. Calls that are being lost cannot wait for so many.
+	patientCuts = 16
+	hurriedCuts = 4
+	mostDoubt   = 7
+
+	// A hazard under leastHazard does no harm, and one over mostHazard is a closed way.
+	leastHazard = 0.005
+	mostHazard  = 0.7
+
+	// What is tolerated has toleratedOdds times the odds that were measured.
+	toleratedOdds = 3
+	mostTolerated = 0.85
+)
+
+// A trial asks whether refusals come by chance. A limit gives a clean run once the
+// pace is under it, and chance never does.
+type trial struct {
+	seen      sample  // attempts, and the refusals among them that began a row
+	best      float64 // the highest goodput of a fair cycle
+	cuts      float64
+	doubt     float64 // grows with each verdict that proves wrong
+	convicted bool    // chance has been found before, with no clean run since
+}
+
+// hazard returns the chance that an attempt is refused after one that was not.
+func (t *trial) hazard() float64 { return min(t.seen.bad/(t.seen.all+1), mostHazard) }
+
+func (t *trial) clean(cy *cycle) bool { return cy.admitted*t.hazard() > cleanRun }
+
+// acquit starts again after a clean run, which says nothing of chance that sets in later.
+func (t *trial) acquit(cy *cycle, now mono.Time) { *t = trial{doubt: t.doubt, best: cy.goodput(now)} }
+
+// weigh takes in a cycle that has ended in a cut.
+func (t *trial) weigh(cy *cycle, now mono.Time) {
+	if t.clean(cy) {
+		t.acquit(cy, now)
+		return
+	}
+	if cy.refused > 1 && longRow(int(cy.refused), max(2*t.hazard(), background)) {
+		t.cuts, t.best, t.convicted = 0, 0, false // only a limit refuses so many together
+	}
+	bad := 1.0
+	if !cy.held && cy.pace > 0 {
+		bad = cy.refused
+	}
+	t.seen = sample{fading*t.seen.all + cy.admitted + bad - 1, fading*t.seen.bad + bad}
+	t.cuts++
+	if cy.fair {
+		t.best = max(t.best, cy.goodput(now))
+	}
+}
+
+// futile reports whether the cuts, which have led to this pace, are doing no good.
+func (t *trial) futile(pace float64, losing bool) bool {
+	if losing || t.convicted {
+		return t.cuts >= hurriedCuts+t.doubt && t.hazard() > leastHazard
+	}
+	return t.cuts >= patientCuts*(1+t.doubt) && 2*pace <= t.best
+}
+
+// convict gives the verdict of chance.
+func (t *trial) convict(tol *tolerance, now mono.Time) {
+	tol.renew(t.hazard(), now)
+	*t = trial{seen: t.seen, doubt: t.doubt, convicted: true}
+}
+
+// judge ends any tolerance as cy stops. If more was refused than it allowed, the
+// verdict was wrong.
+func (t *trial) judge(tol *tolerance, cy *cycle, now mono.Time) {
+	switch {
+	case tol.at(now) > 0 && cy.refused > tol.share*(cy.admitted+cy.refused):
+		t.doubt = min(2*t.doubt+1, mostDoubt)
+	case tol.share > 0 && tol.at(now) == 0:
+		t.doubt = 0
+	}
+	*tol = tolerance{}
+}
+
+// A tolerance is a share of refusals that neither holds nor slows other calls. It
+// lapses, so that a wrong verdict is tried again.
+type tolerance struct {
+	share float64
+	until mono.Time
+}
+
+func (t *tolerance) at(now mono.Time) float64 {
+	if now.Before(t.until) {
+		return t.share
+	}
+	return 0
+}
+
+func (t *tolerance) renew(hazard float64, now mono.Time) {
+	t.share = min(toleratedOdds*hazard/(1+(toleratedOdds-1)*hazard), mostTolerated)
+	// Clients that overrun one limit each take the others' doing for chance. They find
+	// out only if they slow down together, so every tolerance ends on the minute.
+	t.until = now.Add(time.Minute * 3 / 2)
+	t.until = t.until.Add(-time.Duration(t.until.UnixNano()) % time.Minute)
+}

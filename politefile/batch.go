@@ -20,6 +20,7 @@ const maxBatch = 1024
 // A job is a request and, once done is closed, its outcome.
 type job struct {
 	*request
+	asked time.Time
 	done  chan struct{}
 	lease polite.Lease
 	err   error
@@ -31,7 +32,7 @@ func (s *Store) submit(ctx context.Context, r *request) (polite.Lease, error) {
 	if err := ctx.Err(); err != nil {
 		return polite.Lease{}, err
 	}
-	j := &job{request: r, done: make(chan struct{})}
+	j := &job{request: r, asked: s.now(), done: make(chan struct{})}
 	s.mu.Lock()
 	place := s.queue.PushBack(j)
 	if !s.serving {
@@ -95,7 +96,7 @@ func (s *Store) takeBatch() []*job {
 }
 
 // lockFile waits for the lock of the store at path. The system releases it if the
-// process dies. It is on a file of its own, since the store's is replaced at times.
+// process dies. It is on a file of its own, since on Windows a lock bars reading.
 func lockFile(path string) (*flock.Flock, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
@@ -117,7 +118,8 @@ func lockFile(path string) (*flock.Flock, error) {
 // transact answers jobs from the file, and saves what they changed. The caller
 // has the lock.
 func (s *Store) transact(jobs []*job) error {
-	now := time.Duration(s.now().UnixNano()).Truncate(tick)
+	clock := s.now()
+	now := time.Duration(clock.UnixNano()).Truncate(tick)
 	records := map[key]*record{}
 	for _, j := range jobs {
 		for _, q := range j.quotas {
@@ -129,10 +131,10 @@ func (s *Store) transact(jobs []*job) error {
 		return err
 	}
 	for _, j := range jobs {
+		j.delay(clock.Sub(j.asked).Truncate(tick)) // by the wait for the lock
 		j.lease = j.answer(records, now)
 	}
-	file.sync = s.sync
-	return saveRecords(file, records, now)
+	return s.saveRecords(file, records, now)
 }
 
 // loadRecords fills in those of records that the file has.
@@ -160,7 +162,7 @@ func loadRecords(path string, records map[key]*record, now time.Duration) (*jour
 	return file, nil
 }
 
-func saveRecords(file *journal, records map[key]*record, now time.Duration) error {
+func (s *Store) saveRecords(file *journal, records map[key]*record, now time.Duration) error {
 	var changes []entry
 	for k, rec := range records {
 		if !rec.changed {
@@ -175,5 +177,5 @@ func saveRecords(file *journal, records map[key]*record, now time.Duration) erro
 	if len(changes) == 0 {
 		return nil
 	}
-	return file.commit(changes, now)
+	return file.commit(changes, now, s.sync)
 }

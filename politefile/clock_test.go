@@ -20,7 +20,7 @@ func TestClockSetBack(t *testing.T) {
 				test(r)
 			})
 		}
-		for _, rate := range []polite.Rate{storetest.Fixed(10, day), storetest.Sliding(10, day), storetest.Bucket(1, day, 10)} {
+		for _, rate := range []polite.Rate{storetest.Fixed(10, day), storetest.Sliding(10, day), storetest.Bucket(1, day, 10), storetest.Daily(10, "Europe/London")} {
 			run("what is left of "+rate.String()+" can go, and no more", func(r *storetest.Rig) {
 				a := r.Member("a", rate)
 				a.Gets(0, 0, 0, 0)

@@ -1,6 +1,7 @@
 package politefile
 
 import (
+	"flag"
 	"os"
 	"path/filepath"
 	"testing"
@@ -19,6 +20,15 @@ const (
 
 func TestConformance(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) storetest.Subject { return subject(t, tempPath(t)) })
+}
+
+var update = flag.Bool("update", false, "write the transcript that every store is held to")
+
+func TestTranscript(t *testing.T) {
+	if !*update {
+		t.Skip("needs -update")
+	}
+	writeFile(t, "../internal/storetest/testdata/series.txt", []byte(newRig(t, tempPath(t)).Series()))
 }
 
 func tempPath(t testing.TB) string { return filepath.Join(t.TempDir(), "quotas") }

@@ -1,7 +1,6 @@
 package politefile
 
 import (
-	"bytes"
 	"errors"
 	"math/rand/v2"
 	"os"
@@ -83,11 +82,6 @@ func TestUnfinishedWrite(t *testing.T) {
 	}
 	assert.Equal(t, 3, left(make([]byte, 5000)), "a power cut may leave zeros")
 	assert.Equal(t, 2, left(frame), "or lose the header of a call that was sent")
-
-	writeFile(t, path+".tmp", bytes.Repeat(frame, 100))
-	r.Pass(2 * day)
-	assert.Equal(t, 10, left(nil))
-	assert.NoFileExists(t, path+".tmp")
 }
 
 func TestDiskFails(t *testing.T) {

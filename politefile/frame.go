@@ -7,6 +7,8 @@ package politefile
 //	header: magic [8], version u32, compacted u64, committed u64, checksum of those u32
 //	frame:  checksum of the rest u32, length of its entries u32, entry...
 //	entry:  key [16], expiry i64, length of the value u32, value
+//
+// During compaction, compacted is negative: the frames begin at minus that offset.
 
 import (
 	"bytes"
@@ -47,11 +49,15 @@ var order = binary.LittleEndian
 func checksum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)) }
 
 type header struct {
-	compacted int64 // the file's size when it was last written whole
+	start     int64 // of the first frame: headerSize, except during compaction
+	compacted int64 // the file's size when it was last compacted
 	committed int64 // up to here it is known to have reached the disk
 }
 
 func (h header) encode() []byte {
+	if h.start > headerSize {
+		h.compacted = -h.start
+	}
 	b := order.AppendUint32([]byte(magic), formatVersion)
 	b = order.AppendUint64(b, uint64(h.compacted))
 	b = order.AppendUint64(b, uint64(h.committed))
@@ -73,7 +79,8 @@ func decodeHeader(b []byte) (header, error) {
 	if checksum(b[:28]) != order.Uint32(b[28:]) {
 		return header{}, errChecksum
 	}
-	return header{compacted: int64(order.Uint64(b[12:])), committed: int64(order.Uint64(b[20:]))}, nil
+	compacted, committed := int64(order.Uint64(b[12:])), int64(order.Uint64(b[20:]))
+	return header{start: max(headerSize, -compacted), compacted: max(0, compacted), committed: committed}, nil
 }
 
 // An entry is a quota's record. It replaces any earlier one with its key.

@@ -45,7 +45,7 @@ func (r *request) answer(records map[key]*record, now instant) polite.Lease {
 	for i, rec := range d.records {
 		lease.Members = append(lease.Members, int(rec.memberCount(now)))
 		lease.Spent = append(lease.Spent, rec.spent(r.quotas[i].rates, now))
-		lease.Paces = append(lease.Paces, rec.Pace)
+		lease.Paces, lease.Searches = append(lease.Paces, rec.Pace), append(lease.Searches, rec.Search.shared(now))
 		if rec.changed || expected > now {
 			rec.expect(r.member, expected, now)
 		}
@@ -74,13 +74,19 @@ func (d *decision) decide() polite.Lease {
 		return polite.Lease{}
 	}
 	if reset := d.reportedDue(); reset > d.now {
-		return polite.Lease{Wait: reset - d.now}
+		return polite.Lease{Wait: reset - d.now, Reason: "quota"}
 	}
 	s := d.schedule()
 	if s.start-d.now > d.maxWait {
 		return polite.Lease{Wait: s.start - d.now}
 	}
-	calls := d.size(s.start)
+	calls, p := d.size(s.start), d.pacing()
+	if p.gap > 0 {
+		calls = min(calls, max(1, int64(d.span/p.gap)))
+	}
+	if lease, ok := d.awaitPace(p, calls); ok {
+		return lease
+	}
 
 	// Urgent calls could not get past a booking that waits for room above the reserve.
 	if s.spare-d.now > d.span {
@@ -96,7 +102,7 @@ func (d *decision) decide() polite.Lease {
 			return d.giveTurn(s.slowest, d.now+lag, calls)
 		}
 	}
-	return d.grant(s.start, calls)
+	return d.grant(s.start, calls, p)
 }
 
 func (d *decision) heldUntil() (held instant) {
@@ -216,15 +222,23 @@ func (d *decision) size(start instant) int64 {
 }
 
 // grant books calls from start on.
-func (d *decision) grant(start instant, calls int64) polite.Lease {
-	gap, grace, cutOff := time.Duration(0), d.span, limit.Forever
+func (d *decision) grant(start instant, calls int64, p pacing) polite.Lease {
+	var reason polite.Reason
+	if p.record != nil {
+		if p.PaceDue >= start {
+			start, reason = p.PaceDue, polite.ReasonLearned
+		}
+		p.PaceDue = start + time.Duration(calls)*p.gap
+	}
+	gap, grace, cutOff := p.gap, d.span, limit.Forever
 	for _, rec := range d.records {
 		for _, r := range d.binding(rec) {
 			switch r.Kind {
 			case limit.Bucket:
 				gap = max(gap, d.gapOn(r, start, calls))
 			case limit.Fixed:
-				cutOff = min(cutOff, r.WindowEnd(start)-start)
+				_, ends := r.Window(start)
+				cutOff = min(cutOff, ends-start)
 			case limit.Sliding:
 				grace = min(grace, max(minSpan, r.Per/lateParts))
 			}
@@ -238,7 +252,7 @@ func (d *decision) grant(start instant, calls int64) polite.Lease {
 		d.charge(rec, start, valid, calls)
 		rec.Turns = slices.DeleteFunc(rec.Turns, d.owns)
 	}
-	return polite.Lease{Calls: int(calls), Wait: wait, Gap: gap, Valid: valid, Booking: int64(start)}
+	return polite.Lease{Calls: int(calls), Wait: wait, Gap: gap, Valid: valid, Reason: reason, Booking: int64(start)}
 }
 
 // gapOn returns how far apart a bucket needs the calls to be.

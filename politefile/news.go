@@ -20,9 +20,6 @@ const (
 	// older than a member knows it to be by twice that has been restored from a copy.
 	rewrite = 500 * time.Millisecond
 
-	// paceLife lets a daily job find yesterday's pace.
-	paceLife = 25 * time.Hour
-
 	maxOtherRates = 32
 	maxWindows    = 16
 	maxHolds      = 64
@@ -38,7 +35,8 @@ func (rec *record) knowsAll(q quota, member string, now instant) bool {
 
 // hear takes in all that a request says of one quota.
 func (rec *record) hear(r *request, q quota, now instant, isNew bool) {
-	if max(rec.Written, rec.Peak) < q.stamp-2*rewrite {
+	restored := max(rec.Written, rec.Peak) < q.stamp-2*rewrite
+	if restored {
 		rec.Born, rec.Recovered, rec.Missing = now, false, 0
 		clear(rec.Members)
 		isNew = true
@@ -48,7 +46,7 @@ func (rec *record) hear(r *request, q quota, now instant, isNew bool) {
 	rec.adopt(q, r.member, now)
 	if _, known := rec.Members[r.member]; !known {
 		if forgotten {
-			rec.rebuild(q, r.span, now)
+			rec.rebuild(q, r.span, restored, now)
 		}
 		if len(rec.Members) < maxMembers {
 			rec.Members[r.member] = now
@@ -64,15 +62,18 @@ func (rec *record) hear(r *request, q quota, now instant, isNew bool) {
 	for _, count := range q.reported {
 		rec.report(count, now)
 	}
+	for _, name := range q.withdrawn {
+		if w := rec.Windows[name]; w != nil {
+			w.Withdrawn, w.Limit, w.Left, w.Lowest = true, 0, maxCapacity, maxCapacity
+		}
+	}
 	for scope, left := range q.holds {
 		rec.hold(scope, now+left)
 	}
-	switch {
-	case q.pace > 0:
+	if q.pace > 0 {
 		rec.Pace, rec.PaceLapses = q.pace, now+paceLife
-	case q.pace < 0:
-		rec.Pace, rec.PaceLapses = 0, 0
 	}
+	rec.hearSearch(q.search, now)
 }
 
 // rate returns the account of a rule, or nil.
@@ -124,62 +125,6 @@ func newRate(rule limit.Rule, replaced []*rate, now instant) *rate {
 	return r
 }
 
-// rebuild makes up for a record that has lost what the member knew it to hold.
-// The first member back is taken to be typical, and each later one corrects that.
-func (rec *record) rebuild(q quota, span time.Duration, now instant) {
-	spent := slices.ContainsFunc(q.rates, func(s statedRate) bool { return s.spent > 0 })
-	if !spent && now-q.stamp >= keep {
-		return // it has merely expired
-	}
-	first, wasMissing := !rec.Recovered, rec.Missing > 0
-	rec.Recovered, rec.Missing = true, max(0, rec.Missing-1)
-	if first {
-		rec.Missing = q.members - 1
-	}
-	for _, stated := range q.rates {
-		r := rec.rate(stated.Rule)
-		switch {
-		case first && r.Kind == limit.Bucket:
-			r.assumeEmpty(q.members-1, span, now)
-		case first:
-			r.assumeEach(stated.spent, q.members, now)
-		case r.assumed != nil && wasMissing:
-			r.correct(stated.spent-*r.assumed, rec.Born, now)
-		case r.assumed != nil:
-			r.correct(stated.spent, rec.Born, now)
-		}
-	}
-}
-
-// assumeEmpty is for a bucket of which no member can tell how much is left, and
-// on which each of the others may hold a lease.
-func (r *rate) assumeEmpty(others int64, span time.Duration, now instant) {
-	if r.Unit == limit.Requests {
-		span = max(span, r.Refill(1))
-	}
-	leased := limit.Seconds(float64(others) * span.Seconds())
-	r.Full = max(r.Full, r.fullIfEmptyAt(now)+leased)
-}
-
-// assumeEach charges a window as if every member had spent as much.
-func (r *rate) assumeEach(spent, members int64, now instant) {
-	r.assumed = nil
-	if short := spent*members - r.Used(now); short >= 0 {
-		r.assumed = &spent
-		r.correct(short, now, now)
-	}
-}
-
-// correct charges extra now or, if it is negative, gives it back to then.
-func (r *rate) correct(extra int64, then, now instant) {
-	switch {
-	case extra > 0:
-		r.Spend(now, extra)
-	case extra < 0:
-		r.Refund(then, now, -extra)
-	}
-}
-
 // settle applies a correction. With counted, the member's own count of its
 // windows has been taken, which includes it.
 func (rec *record) settle(s polite.Settlement, now instant, counted bool) {
@@ -211,13 +156,13 @@ func (rec *record) report(count polite.ReportedQuota, now instant) {
 	switch {
 	case w == nil && len(rec.Windows) >= maxWindows:
 		return
-	case w != nil && w.Guessed:
+	case w != nil && w.Guessed && !w.Withdrawn:
 		w.Guessed, w.Reset = false, reset
 	case w == nil, reset > w.Reset+grain:
 		w = &window{Unit: count.Unit, Left: remaining, Lowest: remaining, Opened: now, Reset: reset}
 		rec.Windows[count.Name] = w
-	case reset < w.Reset-grain:
-		return // it is of the window before
+	case reset < w.Reset-grain, w.Withdrawn:
+		return // it is of the window before, or counts only some calls
 	}
 	w.Limit, w.Reset = clamp(int64(count.Limit), 0, maxCapacity), min(w.Reset, reset)
 	w.Left, w.Lowest = min(w.Left, remaining), min(w.Lowest, remaining)

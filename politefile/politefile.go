@@ -4,8 +4,8 @@
 // forget what they had spent, and the pauses they were given, at every exit.
 //
 // It needs no server and no cgo. A call is counted on disk before it is sent, so
-// a process may be killed at any moment. While the file cannot be used, each
-// process keeps to the rates by itself, unless [polite.Config] has FailClosed.
+// a process may be killed at any moment. While the file cannot be used, calls
+// fail with [polite.ErrStoreDown], unless [polite.Config] has FailOpen.
 package politefile
 
 import (
@@ -21,7 +21,6 @@ import (
 	"time"
 
 	"github.com/polite/polite"
-	"github.com/polite/polite/internal/ondisk"
 )
 
 // checkTimeout is how long New waits for the lock in order to check the file.
@@ -30,8 +29,6 @@ const checkTimeout = time.Second
 // A Store is a [polite.Store] in a file. It is safe for concurrent use, may serve
 // several Transports, and has nothing to close: the file is open only during a lease.
 type Store struct {
-	onDisk //nolint:unused // the core asks for its method
-
 	path string
 	now  func() time.Time
 	sync func(*os.File) error
@@ -41,18 +38,12 @@ type Store struct {
 	serving bool      // a goroutine is working through the queue
 }
 
-// onDisk has a Transport wait longer for the Store by default.
-type onDisk = ondisk.Mark //nolint:unused // embedded under this name, to export no field
-
-var (
-	_ polite.Store = (*Store)(nil)
-	_ ondisk.Store = (*Store)(nil)
-)
+var _ polite.Store = (*Store)(nil)
 
 // New returns a Store in the file at path, which belongs on a local disk. A
 // leading "~/" stands for the user's home directory. The file and its directory
-// are made if need be, for their owner alone, and so are a few files beside it
-// whose names begin with its own.
+// are made if need be, for their owner alone, and so are two locks beside it
+// whose names begin with its own. A file that exists keeps its owner and mode.
 //
 // If the file is damaged, holds something else or is from a newer release, New
 // and Lease return an error and leave it as it is. An empty file is a new store.
@@ -117,3 +108,11 @@ func (s *Store) Lease(ctx context.Context, req polite.LeaseRequest) (polite.Leas
 	}
 	return lease, nil
 }
+
+// Timeout returns the default for [polite.Config.StoreTimeout]. It is long, since
+// a file that is slow to answer is nearly always on a busy machine.
+func (*Store) Timeout() time.Duration { return 5 * time.Second }
+
+// FailClosed reports that calls fail while the file does. Otherwise each run of a
+// program would get the whole quota again.
+func (*Store) FailClosed() bool { return true }

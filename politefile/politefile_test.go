@@ -58,9 +58,6 @@ func TestFilesArePrivate(t *testing.T) {
 	}
 	dir := filepath.Join(t.TempDir(), "made")
 	newRig(t, filepath.Join(dir, "new")).Member("a").Gets(0)
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "empty"), nil, 0o644))
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "empty.tmp"), nil, 0o644))
-	newRig(t, filepath.Join(dir, "empty")).Member("a").Gets(0)
 
 	names, err := filepath.Glob(filepath.Join(dir, "*"))
 	require.NoError(t, err)
@@ -131,6 +128,20 @@ func newRigWhileLocked(t *testing.T, path string) *storetest.Rig {
 	store, err := New(path)
 	require.NoError(t, err)
 	return &storetest.Rig{T: t, Subject: storetest.Subject{Store: store}}
+}
+
+func TestReportThatWaitedForTheLockKeepsItsTimes(t *testing.T) {
+	r := newRig(t, tempPath(t))
+	var readings atomic.Int64
+	r.Store.(*Store).now = func() time.Time { // the first is when it is asked
+		return time.Unix(0, int64(storetest.Midnight)).Add(time.Duration(min(readings.Add(1)-1, 1)) * 3 * sec)
+	}
+	lease := r.Member("a").Seeing(9, 10, time.Minute).Pausing(4*sec).Holding("over", sec).Holding("on", 5*sec).Ask(0)
+	assert.Equal(t, sec, lease.Wait)
+	assert.Equal(t, map[string]time.Duration{"on": 2 * sec}, lease.Holds)
+
+	r.Pass(10 * sec)
+	r.Member("b").Seeing(0, 10, 50*sec).IsPaused(50 * sec)
 }
 
 func TestLockIsNotTakenBackFromOneWhoWaits(t *testing.T) {

@@ -2,11 +2,9 @@ package politefile
 
 import (
 	"math/rand/v2"
-	"net/http"
 	"net/http/httptest"
 	"os"
 	"runtime"
-	"sync"
 	"testing"
 	"time"
 
@@ -80,34 +78,6 @@ func TestNextRunKeepsToWhatTheLastWasTold(t *testing.T) {
 	}
 }
 
-func TestNextRunStartsAtTheLearnedPace(t *testing.T) {
-	var mu sync.Mutex
-	var arrivals []time.Time
-	limited := politetest.New(politetest.Config{Limit: 3})
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		mu.Lock()
-		defer mu.Unlock()
-		if req.URL.RawQuery == "" {
-			limited.ServeHTTP(w, req)
-		} else {
-			arrivals = append(arrivals, time.Now())
-		}
-	}))
-	defer server.Close()
-
-	job := orders{Path: tempPath(t), URL: server.URL, Callers: 4, Calls: 3}
-	job.run(t, nil)
-	pace := recordOf(t, job.Path, polite.QuotaID{Host: server.Listener.Addr().String()}).Pace
-	require.Positive(t, pace)
-
-	job.URL, job.Calls = server.URL+"?unlimited", 1
-	require.Equal(t, map[string]int{sent: 4}, job.run(t, nil))
-	mu.Lock()
-	defer mu.Unlock()
-	t.Logf("the pace was %.1f a second, and 4 calls took %v", pace, arrivals[3].Sub(arrivals[0]))
-	assert.Greater(t, arrivals[3].Sub(arrivals[0]).Seconds(), 1/pace, "though the server refused nothing")
-}
-
 func TestKilledAtAnyMoment(t *testing.T) {
 	const rounds, processes = 10, 3
 	rate := storetest.Sliding(1_000_000, day)
@@ -135,12 +105,11 @@ func TestFullDisk(t *testing.T) {
 	if runtime.GOOS != "linux" && runtime.GOOS != "darwin" {
 		t.Skip("needs a limit on the size of files")
 	}
-	for name, room := range map[string]uint64{"for the first write": 100, "for the third": 3 * minAppended / 4} {
+	for name, room := range map[string]uint64{"for the header": 20, "for the first write": 100, "for the third": 3 * minAppended / 4} {
 		t.Run("no room "+name, func(t *testing.T) {
 			job := orders{Path: tempPath(t), Rates: []polite.Rate{storetest.Sliding(10, day)}, Calls: 20, FileSizeLimit: room}
 			first := job.run(t, nil)
 			require.Equal(t, 1, first[failed])
-			assert.NoFileExists(t, job.Path+".tmp")
 
 			job.FileSizeLimit = 0
 			assert.Equal(t, map[string]int{sent: 10 - first[sent], held: 1}, job.run(t, nil))

@@ -58,6 +58,8 @@ type record struct {
 	Holds      map[string]instant `cbor:"14,keyasint,omitempty"` // their ends, by scope
 	Pace       float64            `cbor:"15,keyasint,omitempty"`
 	PaceLapses instant            `cbor:"16,keyasint,omitempty"`
+	PaceDue    instant            `cbor:"17,keyasint,omitempty"` // when the next paced call may go
+	Search     search             `cbor:"18,keyasint,omitzero"`
 
 	changed bool // since it was read
 }
@@ -71,6 +73,8 @@ type window struct {
 	Opened  instant `cbor:"5,keyasint"`
 	Reset   instant `cbor:"6,keyasint"`
 	Guessed bool    `cbor:"7,keyasint,omitempty"` // the server has yet to report it
+
+	Withdrawn bool `cbor:"8,keyasint,omitempty"` // it limits nothing, whatever is reported of it
 }
 
 // A turn is a place in line that a member is to come back for.
@@ -134,6 +138,7 @@ func (rec *record) rewind(now instant) {
 		rec.Holds[scope] -= by
 	}
 	back(&rec.Born, &rec.Pause, &rec.Held, &rec.HeldFrom, &rec.RollCall, &rec.PaceLapses)
+	back(&rec.PaceDue, &rec.Search.Stored, &rec.Search.Lapses)
 	rec.Peak, rec.Written = max(rec.Peak, rec.Written), now
 	rec.changed = true
 }
@@ -170,7 +175,10 @@ func (rec *record) age(now instant) {
 
 	maps.DeleteFunc(rec.Holds, func(_ string, end instant) bool { return end <= now })
 	if rec.PaceLapses <= now {
-		rec.Pace, rec.PaceLapses = 0, 0
+		rec.Pace, rec.PaceLapses, rec.PaceDue = 0, 0, 0
+	}
+	if rec.Search.Lapses <= now {
+		rec.Search = search{}
 	}
 }
 
@@ -246,12 +254,15 @@ func (rec *record) noteHold(now instant) {
 
 // expiry returns when the record can be dropped.
 func (rec *record) expiry() instant {
-	last := max(rec.Written, rec.Held, rec.PaceLapses)
+	last := max(rec.Written, rec.Held, rec.PaceLapses, rec.Search.Lapses)
 	for _, expected := range rec.Members {
 		last = max(last, expected)
 	}
 	for _, r := range rec.Rates {
 		last = max(last, r.Rested())
+		if r.Kind == limit.Sliding && len(r.Log) > 0 {
+			last = max(last, rec.Written+r.Per) // members remember its count that long
+		}
 	}
 	for _, w := range rec.Windows {
 		last = max(last, w.Reset)

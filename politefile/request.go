@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -58,19 +59,22 @@ type request struct {
 
 // A quota is what a request says of one of its quotas.
 type quota struct {
-	key      key
-	rates    []statedRate
-	pause    time.Duration
-	holds    map[string]time.Duration
-	pace     float64
-	reported []polite.ReportedQuota
-	stamp    time.Duration
-	members  int64
+	key       key
+	rates     []statedRate
+	pause     time.Duration
+	holds     map[string]time.Duration
+	pace      float64
+	search    polite.SharedSearch
+	reported  []polite.ReportedQuota
+	withdrawn []string
+	stamp     time.Duration
+	members   int64
 }
 
 type statedRate struct {
 	limit.Rule
-	spent int64 // by the member's own count
+	spent      int64 // by the member's own count
+	fleetSpent int64 // when it last heard
 }
 
 func newRequest(req polite.LeaseRequest) (*request, error) {
@@ -105,12 +109,14 @@ func newRequest(req polite.LeaseRequest) (*request, error) {
 
 func newQuota(shared polite.SharedQuota) (quota, error) {
 	q := quota{
-		key:     keyOf(shared.Quota),
-		pause:   ticks(shared.Pause),
-		holds:   map[string]time.Duration{},
-		pace:    finite(shared.Pace),
-		stamp:   time.Duration(shared.Stamp),
-		members: int64(clamp(shared.Members, 1, maxMembers)),
+		key:       keyOf(shared.Quota),
+		pause:     ticks(shared.Pause),
+		holds:     map[string]time.Duration{},
+		pace:      finite(shared.Pace),
+		search:    shared.Search,
+		withdrawn: slices.Clone(shared.Withdrawn),
+		stamp:     time.Duration(shared.Stamp),
+		members:   int64(clamp(shared.Members, 1, maxMembers)),
 	}
 	for i, rate := range shared.Rates {
 		rule, ok := ruleOf(rate)
@@ -120,6 +126,9 @@ func newQuota(shared polite.SharedQuota) (quota, error) {
 		stated := statedRate{Rule: rule}
 		if i < len(shared.Spent) {
 			stated.spent = int64(clamp(shared.Spent[i], 0, maxAmount))
+		}
+		if i < len(shared.FleetSpent) {
+			stated.fleetSpent = int64(clamp(shared.FleetSpent[i], 0, maxAmount))
 		}
 		q.rates = append(q.rates, stated)
 	}
@@ -137,7 +146,13 @@ func newQuota(shared polite.SharedQuota) (quota, error) {
 
 // ruleOf returns the one form of a rate, by which members' rates are compared.
 func ruleOf(r polite.Rate) (rule limit.Rule, ok bool) {
-	rule = limit.Rule{N: min(int64(r.N), maxCapacity), Per: ticks(r.Per), Unit: r.Unit}
+	rule = limit.Rule{N: min(int64(r.N), maxCapacity), Per: ticks(r.Per), Unit: r.Unit, Months: r.Months}
+	if r.Months > 0 {
+		rule.Per = time.Duration(r.Months) * limit.LongestMonth
+	}
+	if r.Zone != limit.UTC {
+		rule.Zone = r.Zone
+	}
 	switch r.Window {
 	case 0:
 		rule.Kind, rule.Burst = limit.Bucket, clamp(int64(r.Burst), 1, maxCapacity)
@@ -148,7 +163,29 @@ func ruleOf(r polite.Rate) (rule limit.Rule, ok bool) {
 	default:
 		return rule, false
 	}
-	return rule, r.N > 0 && r.Per > 0
+	return rule, r.N > 0 && rule.Per > 0 && rule.CheckCalendar() == nil
+}
+
+// delay corrects r's times for its being answered later than it was made.
+func (r *request) delay(by time.Duration) {
+	r.maxWait = max(0, r.maxWait-by)
+	for i := range r.quotas {
+		q := &r.quotas[i]
+		q.pause = max(0, q.pause-by)
+		for scope := range q.holds {
+			q.holds[scope] -= by
+		}
+		maps.DeleteFunc(q.holds, func(_ string, left time.Duration) bool { return left <= 0 })
+		for j := range q.reported {
+			q.reported[j].Reset -= by
+		}
+		q.reported = slices.DeleteFunc(q.reported, func(w polite.ReportedQuota) bool { return w.Reset < 0 })
+	}
+	for i := range r.settled {
+		if s := &r.settled[i]; s.N < 0 || s.Age > 0 {
+			s.Age += by
+		}
+	}
 }
 
 // hasNews reports whether r tells of something that must not be lost.
@@ -159,7 +196,7 @@ func (r *request) hasNews() bool {
 
 // hasNews reports whether q passes on something that the server said.
 func (q quota) hasNews() bool {
-	return q.pause > 0 || q.pace != 0 || len(q.holds) > 0 || len(q.reported) > 0
+	return q.pause > 0 || q.pace > 0 || q.search != polite.SharedSearch{} || len(q.holds) > 0 || len(q.reported) > 0 || len(q.withdrawn) > 0
 }
 
 func (q quota) states(rule limit.Rule) bool {

@@ -99,30 +99,6 @@ func TestSlowDiskIsNoOutage(t *testing.T) {
 	})
 }
 
-func TestLearnedPaceSparesTheNextRunRefusals(t *testing.T) {
-	path := tempPath(t)
-	synctest.Test(t, func(t *testing.T) {
-		refusals := func() int {
-			api := politetest.New(politetest.Config{Limit: 5, Algorithm: politetest.LeakyBucket, Burst: 2, Latency: 20 * ms})
-			transport := newTransport(t, path, polite.Config{Base: api})
-			var callers sync.WaitGroup
-			for range 16 {
-				callers.Go(func() {
-					for range 6 {
-						assert.NoError(t, get(t.Context(), transport, ""))
-					}
-				})
-			}
-			callers.Wait()
-			time.Sleep(day)
-			t.Logf("%+v", api.Counts())
-			return api.Counts().Refused
-		}
-		first := refusals()
-		assert.Less(t, refusals(), first)
-	})
-}
-
 // Cron starts a job under timeout(1), which kills it while it waits for its quota.
 func TestRunsKilledWhileWaitingLeaveLaterRunsTheirQuota(t *testing.T) {
 	const perDay, days = 12, 3
@@ -145,6 +121,26 @@ func TestRunsKilledWhileWaitingLeaveLaterRunsTheirQuota(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRunsShareACalendarWindow(t *testing.T) {
+	path := tempPath(t)
+	synctest.Test(t, func(t *testing.T) { // from 1 January 2000
+		api := politetest.New(politetest.Config{})
+		rates := []polite.Rate{storetest.Daily(2, "Asia/Tokyo"), storetest.Monthly(5)}
+		for _, run := range []struct {
+			after time.Duration
+			total int
+		}{{0, 2}, {14 * time.Hour, 2}, {time.Hour, 4}, {day, 5}, {29 * day, 5}, {9 * time.Hour, 7}} {
+			time.Sleep(run.after)
+			transport := newTransport(t, path, polite.Config{Base: api, Default: polite.Policy{Rates: rates}})
+			for range 3 {
+				_ = get(polite.WithoutWait(t.Context()), transport, "")
+			}
+			assert.Equal(t, run.total, api.Counts().Admitted, time.Now().UTC())
+		}
+		time.Sleep(time.Minute)
+	})
 }
 
 func TestSnapshotCountsWhatOtherRunsHaveSpent(t *testing.T) {

@@ -104,7 +104,7 @@ func (o orders) get(client *http.Client) string {
 	return sent
 }
 
-// lease pads its record, so that the file is replaced every few leases.
+// lease pads its record, so that the file is compacted every few leases.
 func (o orders) lease(store *Store) string {
 	req := tenantRequest("worker", 0, o.Rates[0])
 	req.Quotas[0].Holds = map[string]time.Duration{strings.Repeat("x", minAppended/4): day}

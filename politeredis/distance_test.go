@@ -57,7 +57,9 @@ func testThroughput(t *testing.T, distances ...time.Duration) {
 					p.keepBusy(c.callers, warmUp+measured+sec)
 				}
 				sent, ideal := w.sentBetween(warmUp, warmUp+measured), c.perSecond*int(measured/sec)
+				w.mu.Lock()
 				w.Logf("%.1f%% of the rate, %.2f round trips a call", 100*float64(sent)/float64(ideal), float64(w.trips)/float64(len(w.sent)))
+				w.mu.Unlock()
 				assert.InEpsilon(w, ideal, sent, 0.05)
 				for _, p := range processes {
 					assert.InEpsilon(w, len(w.sent)/c.processes, p.count, 0.2, "a process's share")

@@ -17,7 +17,7 @@ import (
 )
 
 // testdata/v1.json holds keys as the first release wrote them. It must never
-// change: a fleet in the middle of an upgrade has such keys in its Redis.
+// change: users have such keys in their Redis.
 func TestReadsVersion1(t *testing.T) {
 	data, err := os.ReadFile("testdata/v1.json")
 	require.NoError(t, err)

@@ -5,7 +5,7 @@
 // one process hears of binds them all. Each decision is one Lua script on Redis's
 // clock. While Redis fails, each process goes on at its share of the rate; see
 // [polite.Config] for the settings, and docs/fleets.md in the repository for the
-// guarantees, the key format and measurements.
+// guarantees. FORMAT.md has the format of the keys.
 //
 // A Redis user that an ACL restricts needs these rules, with its own prefix:
 //
@@ -23,6 +23,7 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -41,6 +42,11 @@ var (
 	leaseLua string
 )
 
+// A request may run firstTolerance late, which is well within the second and a half
+// by which two reports of one window may differ. It doubles with each further
+// attempt, so that a Redis that is always slower is still of use.
+const firstTolerance = 400 * time.Millisecond
+
 // Config is the settings of a [Store]. The zero Config is ready to use.
 type Config struct {
 	// Prefix begins every key, followed by a colon. Processes share quotas if
@@ -56,6 +62,8 @@ type Store struct {
 	prefix string
 	sender *sender
 	serial atomic.Int64
+	now    func() time.Time
+	lead   atomic.Int64 // the nanoseconds by which Redis's clock was last seen to be ahead
 }
 
 var _ polite.Store = (*Store)(nil)
@@ -73,6 +81,7 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 	return &Store{
 		prefix: cmp.Or(strings.TrimSuffix(strings.TrimSpace(cfg.Prefix), ":"), "polite"),
 		sender: newSender(client, ratesLua+recordLua+learnedLua+leaseLua),
+		now:    time.Now,
 	}, nil
 }
 
@@ -90,17 +99,34 @@ func (s *Store) lease(ctx context.Context, req polite.LeaseRequest) (polite.Leas
 	if len(req.Quotas) == 0 {
 		return polite.Lease{}, errors.New("a request names no quota")
 	}
-	r, err := newRequest(req, s.serial.Add(1))
+	// A request that the script finds untimely was stalled, or had Redis's clock
+	// wrong. Either is mended by sending it again.
+	asked, serial := s.now(), s.serial.Add(1)
+	for now, tolerance := asked, firstTolerance; ; now, tolerance = s.now(), 2*tolerance {
+		sent := time.Duration(now.UnixNano() + s.lead.Load())
+		r, err := s.attempt(ctx, req, serial, timing{sent, tolerance, now.Sub(asked)})
+		if err != nil {
+			return polite.Lease{}, err
+		}
+		s.lead.Store(time.UnixMicro(r.Now).UnixNano() - s.now().UnixNano())
+		if !r.Untimely {
+			return r.lease()
+		}
+	}
+}
+
+func (s *Store) attempt(ctx context.Context, req polite.LeaseRequest, serial int64, t timing) (reply, error) {
+	r, err := newRequest(req, serial, t)
 	if err != nil {
-		return polite.Lease{}, err
+		return reply{}, err
 	}
 	arg, err := json.Marshal(r)
 	if err != nil {
-		return polite.Lease{}, err
+		return reply{}, err
 	}
 	text, err := s.sender.run(ctx, hashTag(req.Quotas[0].Quota), s.keys(req.Quotas), arg)
 	if err != nil {
-		return polite.Lease{}, err
+		return reply{}, err
 	}
 	return parseReply(text)
 }

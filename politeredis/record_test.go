@@ -44,7 +44,7 @@ func TestWhatIsLearnedOutlivesTheRecord(t *testing.T) {
 	r.Member("a").Holding("s", 2*time.Hour).Ask(0)
 	assert.InDelta(t, 2, life(r.mainKey()+learnedSuffix), 0.1)
 	r.Member("a").Pacing(7).Ask(0)
-	assert.InDelta(t, 25, life(r.mainKey()+learnedSuffix), 0.1)
+	assert.InDelta(t, 2, life(r.mainKey()+learnedSuffix), 0.1, "a pace does not shorten it")
 	assert.Less(t, life(r.mainKey()), 0.1)
 }
 

@@ -46,9 +46,12 @@ func onTestClock(t *testing.T, script string) string {
 func (r *rig) emptied(t *testing.T) *rig {
 	ctx := t.Context()
 	subject := storetest.Subject{
-		Store:    r.store,
-		SetClock: func(now time.Time) { require.NoError(t, r.client.Set(ctx, "clock", now.UnixMicro(), 0).Err()) },
-		Lose:     func() { require.NoError(t, r.client.FlushAll(ctx).Err()) },
+		Store: r.store,
+		SetClock: func(now time.Time) {
+			r.store.now = func() time.Time { return now }
+			require.NoError(t, r.client.Set(ctx, "clock", now.UnixMicro(), 0).Err())
+		},
+		Lose: func() { require.NoError(t, r.client.FlushAll(ctx).Err()) },
 		Snapshot: func() func() {
 			saved := map[string]string{}
 			for _, key := range r.client.Keys(ctx, "polite:*").Val() {

@@ -3,6 +3,7 @@
 -- request.go, and the reply is as in reply.go.
 
 local LATE_PARTS = 40 -- late calls may cost a sliding window one part in this many
+local LONGEST_TURN = SECOND -- a member comes back this soon, in case a learned pace has risen
 local MAX_SPENT = 1e13 -- cjson would write more with an exponent
 
 local req = cjson.decode(ARGV[1])
@@ -14,6 +15,10 @@ local turnName = yields and member .. '+' or member
 local clock = redis.call('TIME')
 local now = clock[1] * SECOND + clock[2]
 
+-- Redis runs a command however long it was stalled, and even if the client has
+-- given up. The request's times would then be false, so it changes nothing.
+if math.abs(now - req.sent) > req.tolerance then return cjson.encode({untimely = true, now = digits(now)}) end
+
 local values = redis.call('MGET', unpack(KEYS))
 local recs, same = {}, {}
 for i, quota in ipairs(req.quotas) do
@@ -22,6 +27,14 @@ for i, quota in ipairs(req.quotas) do
   same[i] = unchanged(rec, quota, member, now)
   hear(rec, quota, req, now, isNew)
   recs[i] = rec
+end
+
+-- The record for which the request states a learned pace, and the gap after each call.
+local paced, pacedGap = nil, 0
+for i, quota in ipairs(req.quotas) do
+  if quota.pace > 0 and not paced then
+    paced, pacedGap, same[i] = recs[i], ceil(min(SECOND * (cost[''] or 0) / quota.pace, FOREVER)), false
+  end
 end
 
 -- kept returns how much of cap these calls must leave. One call always fits.
@@ -38,14 +51,20 @@ local function binding(rec)
   return rates
 end
 
--- dueOn returns when a record's rates let the member's first call go, behind the
--- members that were given a turn before it, and when those with a reserve do.
-local function dueOn(rec, rates)
-  local mine, ahead, due, spare = rec.turns[turnName], 0, now, now
+-- callsAhead returns the calls of the turns that come before this member's.
+local function callsAhead(rec)
+  local mine, ahead = rec.turns[turnName], 0
   for _, turn in pairs(rec.turns) do
     local earlier = not mine or turn.since < mine.since
     if earlier and (yields or not turn.yields) then ahead = ahead + turn.calls end
   end
+  return ahead
+end
+
+-- dueOn returns when a record's rates let the member's first call go, behind the
+-- members that were given a turn before it, and when those with a reserve do.
+local function dueOn(rec, rates)
+  local ahead, due, spare = callsAhead(rec), now, now
   for _, r in ipairs(rates) do
     local each, keep = cost[r.unit], kept(r.cap, r.unit)
     local at = kinds[r.kind].due(r, now, ahead * each, each, keep)
@@ -72,12 +91,14 @@ local function leaseSize(start)
       if each > 0 then calls = min(calls, floor((w.left - kept(w.limit, w.unit)) / each / parts)) end
     end
   end
+  if pacedGap > 0 then calls = min(calls, floor(span / pacedGap)) end
   return max(1, calls)
 end
 
 -- reserve charges calls from start on, and returns their gap and how long they are valid.
 local function reserve(rates, start, calls)
-  local gap, valid, grace = 0, FOREVER, span
+  if paced then paced.paceDue = start + calls * pacedGap end
+  local gap, valid, grace = pacedGap, FOREVER, span
   for _, r in ipairs(rates) do
     local each = cost[r.unit]
     if r.kind == 'bucket' then
@@ -91,7 +112,7 @@ local function reserve(rates, start, calls)
       if calls > 1 then gap = max(gap, (last - start) / (calls - 1)) end
       bucket.spend(r, from, calls * each)
     elseif r.kind == 'fixed' then
-      valid = min(valid, window(r, start) - start)
+      valid = min(valid, select(2, window(r, start)) - start)
     else
       grace = min(grace, max(SPAN, r.per / LATE_PARTS))
     end
@@ -140,14 +161,25 @@ local function giveTurn(rec, at, calls)
   end
 end
 
--- decide returns the lease's calls, start, gap and validity, and whether it is paused.
+-- horizon returns the time from which the windows of some calendar are not known.
+local function horizon()
+  local at = math.huge
+  for _, quota in ipairs(req.quotas) do
+    for _, spec in ipairs(quota.rates) do
+      if spec.edges then at = min(at, spec.edges[#spec.edges]) end
+    end
+  end
+  return at
+end
+
+-- decide returns the lease's calls, start, gap and validity, and why it waits.
 local function decide()
   local held = 0
   for _, rec in ipairs(recs) do held = max(held, heldUntil(rec, cost)) end
-  if held > now then return 0, held, 0, 0, true end
+  if held > now then return 0, held, 0, 0, 'paused' end
   if req.calls == 0 then return 0, now, 0, 0 end
   local reset = reportedDue()
-  if reset > now then return 0, reset, 0, 0 end
+  if reset > now then return 0, reset, 0, 0, 'quota' end
 
   local rates, start, widest, slowest = {}, now, now, nil
   local spare, scarcest = now, nil
@@ -161,10 +193,19 @@ local function decide()
       for _, r in ipairs(own) do rates[#rates + 1] = r end
     end
   end
-  if start - now > req.maxWait then return 0, start, 0, 0 end
+  if start - now > req.maxWait or start >= horizon() then return 0, start, 0, 0 end
+
+  -- A learned pace may change at any moment, so nothing is reserved beyond a span.
+  local calls, pacedDue = leaseSize(start), paced and paced.paceDue or 0
+  local wait = paced and min(max(0, pacedDue - now) + callsAhead(paced) * pacedGap, FOREVER) or 0
+  if wait > req.maxWait then return 0, now + wait, 0, 0, 'learned' end
+  if wait > span then
+    local at = now + min(wait - span / 2, LONGEST_TURN)
+    giveTurn(paced, at, calls)
+    return 0, at, 0, 0, 'learned'
+  end
 
   -- Urgent calls could not get past a reservation that waits for room above the reserve.
-  local calls = leaseSize(start)
   if spare - now > span then
     giveTurn(scarcest, spare - span, calls)
     return 0, spare - span, 0, 0
@@ -179,20 +220,22 @@ local function decide()
     giveTurn(slowest, at, calls)
     return 0, at, 0, 0
   end
-  return calls, start, reserve(rates, start, calls)
+  local gap, valid = reserve(rates, max(start, pacedDue), calls)
+  return calls, max(start, pacedDue), gap, valid, pacedDue >= start and 'learned' or nil
 end
 
 -- spentOf returns how much of a rate's current window is spent.
 local function spentOf(r)
   if r.kind == 'bucket' then return 0 end
-  if r.kind == 'fixed' and r.ends - r.per > now then return r.n end -- calls are booked into a later one
+  if r.kind == 'fixed' and window(r, now) > now then return r.n end -- calls are booked into a later one
   return min(kinds[r.kind].used(r, now), r.n)
 end
 
-local calls, start, gap, valid, paused = decide()
+local calls, start, gap, valid, reason = decide()
+local paused = reason == 'paused'
 -- A member that cannot wait so long is not expected back.
 local expected = (paused or start - now <= req.maxWait) and start or now
-local members, spent, paces, holds = {}, {}, {}, {}
+local members, spent, paces, searches, holds = {}, {}, {}, {}, {}
 for i, rec in ipairs(recs) do
   members[i] = memberCount(rec, now)
   spent[i] = cjson.null -- an empty table would become an object
@@ -201,7 +244,7 @@ for i, rec in ipairs(recs) do
   if not same[i] or expected > now then save(KEYS[i], rec, member, expected, now) end
 
   local learned = learn(KEYS[#recs + i], values[#recs + i], req.quotas[i], now)
-  paces[i] = learned.pace or 0
+  paces[i], searches[i] = learned.pace or 0, searchReply(learned.search, now)
   for scope, ends in pairs(learned.holds) do holds[scope] = max(holds[scope] or 0, ends - now) end
 end
 
@@ -209,6 +252,7 @@ end
 for scope, left in pairs(holds) do holds[scope] = digits(left) end
 return cjson.encode({
   calls = digits(calls), now = digits(now), wait = digits(ceil(start - now)), gap = digits(ceil(gap * 1000)),
-  valid = digits(floor(valid)), paused = paused, members = members, spent = spent, paces = paces,
+  valid = digits(floor(valid)), paused = paused, reason = not paused and reason or nil,
+  members = members, spent = spent, paces = paces, searches = searches,
   holds = next(holds) and holds,
 })

@@ -33,30 +33,48 @@ function bucket.refund(r, now, _, n) r.full = max(r.full - n * step(r), min(r.fu
 function bucket.rested(r) return r.full end
 
 -- A fixed window's account is the count in the latest window drawn on, and when
--- that ends.
+-- that ends. Lua has no calendar, so a rate that follows one also has when that
+-- window opens, and the edges of the next few, from the last member that stated it.
 local fixed = {}
 
-local function window(r, at)
-  if at < r.ends then return r.ends, r.count end
-  return at - at % r.per + r.per, 0
+-- windowAt returns when the window that holds at opens and ends.
+local function windowAt(r, at)
+  if not r.edges then return at - at % r.per, at - at % r.per + r.per end
+  for i = 2, #r.edges do
+    if at < r.edges[i] then return r.edges[i - 1], r.edges[i] end
+  end
+  return at, at + r.per -- only for a member that does not state the rate
 end
 
-function fixed.used(r, at) return select(2, window(r, at)) end
+-- window returns the same, and the count, for the window that a call at at draws on.
+local function window(r, at)
+  if at < r.ends then return r.opens or r.ends - r.per, r.ends, r.count end
+  local opens, ends = windowAt(r, at)
+  return opens, ends, 0
+end
 
+function fixed.used(r, at) return select(3, window(r, at)) end
+
+-- Past the last of its edges, due says only that it is no sooner.
 function fixed.due(r, now, ahead, n, keep)
-  local ends, count = window(r, now)
+  local opens, ends, count = window(r, now)
   local most = r.n - keep
   local whole = floor((min(count, most) + ahead + min(n, most) - 1) / most)
-  return ends + (whole - 1) * r.per
+  if whole == 0 then return opens end
+  if not r.edges then return ends + (whole - 1) * r.per end
+  for _, edge in ipairs(r.edges) do
+    if edge > ends and whole > 1 then ends, whole = edge, whole - 1 end
+  end
+  return ends
 end
 
 function fixed.spend(r, at, n)
-  r.ends, r.count = window(r, at)
-  r.count = r.count + n
+  local opens, ends, count = window(r, at)
+  r.opens, r.ends, r.count = r.edges and opens, ends, count + n
 end
 
 function fixed.refund(r, _, at, n)
-  if at >= r.ends - r.per then r.count = max(0, r.count - n) end
+  if at >= (r.opens or r.ends - r.per) then r.count = max(0, r.count - n) end
 end
 
 function fixed.rested(r) return r.ends end
@@ -120,7 +138,7 @@ end
 local kinds = {bucket = bucket, fixed = fixed, sliding = sliding}
 
 local function newRate(spec)
-  local r = {kind = spec.kind, unit = spec.unit, n = spec.n, per = spec.per, cap = spec.cap}
+  local r = {kind = spec.kind, unit = spec.unit, n = spec.n, per = spec.per, cap = spec.cap, edges = spec.edges}
   if r.kind == 'bucket' then
     r.full = 0
   elseif r.kind == 'fixed' then
@@ -149,7 +167,7 @@ local function chargeLate(r, now, age, n)
   elseif r.kind == 'bucket' then
     chargePaced(r, now - age, now, n)
   else
-    local covered = r.kind == 'fixed' and now % r.per or r.per
+    local covered = r.kind == 'fixed' and now - windowAt(r, now) or r.per
     kinds[r.kind].spend(r, now, ceil(n * min(1, covered / age)))
   end
 end

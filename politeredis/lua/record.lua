@@ -1,4 +1,4 @@
--- A quota's record, and how a member's news changes it. docs/fleets.md has the format.
+-- A quota's record, and how a member's news changes it. ../FORMAT.md has the format.
 
 local LINGER = 10 * SECOND -- a silent member, or a rate that none states, counts this long
 local KEEP = 60 * SECOND   -- a record outlives all that is in it by this
@@ -6,6 +6,7 @@ local SPAN = 25000         -- a lease covers at least this much of a rate
 local GRAIN = 1.5 * SECOND -- resets this close are one, rounded differently
 local GUESS = SECOND       -- a window that is only expected is believed this long
 local TURN_GRACE = 100000  -- a member that is later than this and its span for its turn loses it
+local BOUNDLESS = 1e15     -- is left of a window that has been withdrawn
 local MAX_MEMBERS, MAX_RATES, MAX_WINDOWS = 1024, 32, 16
 
 local function digits(n) return string.format('%.0f', n) end
@@ -79,7 +80,7 @@ local function adopt(rec, quota, member, now)
       if used > 0 then kinds[r.kind].spend(r, now, min(used, r.cap)) end
       rec.rates[spec.id] = r
     end
-    r.by, r.wanted = member, max(r.wanted, now)
+    r.by, r.wanted, r.edges = member, max(r.wanted, now), spec.edges
   end
 
   local others, oldest = 0, nil
@@ -93,32 +94,41 @@ local function adopt(rec, quota, member, now)
   if others > MAX_RATES then rec.rates[oldest] = nil end
 end
 
--- recover makes up for a record that has lost what the member knew it to hold.
--- The first member back is taken to be typical, and each later one corrects that.
-local function recover(rec, quota, span, now)
+-- recount charges a window the greater of two estimates of what was lost: the sum of
+-- the members' own counts, which changes by extra, and the most that one of them knew
+-- the fleet to have spent.
+local function recount(r, extra, fleetSpent, born, now)
+  local kind = kinds[r.kind]
+  local summed, known = r.summed or kind.used(r, now), r.known or 0
+  r.summed, r.known = summed + extra, max(known, fleetSpent)
+  local change = max(r.summed, r.known) - max(summed, known)
+  if change > 0 then kind.spend(r, now, change) else kind.refund(r, now, born, -change) end
+end
+
+-- recover takes in the counts of a member that the record has forgotten. The first
+-- one back is taken to be typical, and each later one corrects that. A record that
+-- was restored from a snapshot has some of those counts already.
+local function recover(rec, quota, span, restored, now)
   local spent = false
-  for _, spec in ipairs(quota.rates) do spent = spent or spec.spent > 0 end
+  for _, spec in ipairs(quota.rates) do spent = spent or spec.spent + spec.fleetSpent > 0 end
   if not spent and now - quota.stamp >= KEEP then return end -- it has merely expired
 
   local first, members = not rec.recovered, max(1, quota.members)
-  local assumed = rec.missing > 0
+  local wasMissing = rec.missing > 0
   rec.missing = first and members - 1 or max(0, rec.missing - 1)
   rec.recovered = true
   for _, spec in ipairs(quota.rates) do
     local r = rec.rates[spec.id]
-    local kind = kinds[r.kind]
     if r.kind == 'bucket' then
       -- No member can tell how much of the burst is left, and each of the others
       -- may hold a lease.
       local leases = r.unit == '' and max(span, step(r)) or span
       if first then r.full = max(r.full, drained(r, now) + (members - 1) * leases) end
     elseif first then
-      local short = spec.spent * members - kind.used(r, now)
-      if short > 0 then kind.spend(r, now, short) end
-      r.assumed = short >= 0 and spec.spent or nil
+      r.assumed, r.summed, r.known = spec.spent, 0, restored and kinds[r.kind].used(r, now) or 0
+      recount(r, spec.spent * members, spec.fleetSpent, rec.born, now)
     elseif r.assumed then
-      local extra = spec.spent - (assumed and r.assumed or 0)
-      if extra > 0 then kind.spend(r, now, extra) else kind.refund(r, now, rec.born, -extra) end
+      recount(r, spec.spent - (wasMissing and r.assumed or 0), spec.fleetSpent, rec.born, now)
     end
   end
 end
@@ -148,13 +158,13 @@ end
 local function report(rec, news, now)
   local w, reset = rec.windows[news.name], now + news.reset
   if not w and size(rec.windows) >= MAX_WINDOWS then return end
-  if w and w.guessed then
+  if w and w.guessed and not w.withdrawn then
     w.guessed, w.reset = nil, reset
   elseif not w or reset > w.reset + GRAIN then
     w = {unit = news.unit, left = news.remaining, lowest = news.remaining, opened = now, reset = reset}
     rec.windows[news.name] = w
-  elseif reset < w.reset - GRAIN then
-    return -- it is of the window before
+  elseif reset < w.reset - GRAIN or w.withdrawn then
+    return -- it is of the window before, or counts only some calls
   end
   w.limit, w.reset = news.limit, min(w.reset, reset)
   w.left, w.lowest = min(w.left, news.remaining), min(w.lowest, news.remaining)
@@ -170,7 +180,8 @@ end
 -- hear takes in all that a request says of one quota.
 local function hear(rec, quota, req, now, isNew)
   local member = req.member
-  if rec.at < quota.stamp - SECOND then
+  local restored = rec.at < quota.stamp - SECOND
+  if restored then
     -- The record has gone back in time, as after a restart from a snapshot.
     rec.born, rec.members, rec.serials, rec.size, rec.recovered, rec.missing = now, {}, {}, 0, nil, 0
     isNew = true
@@ -178,7 +189,7 @@ local function hear(rec, quota, req, now, isNew)
   local forgotten = quota.stamp > 0 and (isNew or quota.stamp < rec.born)
   adopt(rec, quota, member, now)
   if not rec.members[member] then
-    if forgotten then recover(rec, quota, req.span, now) end
+    if forgotten then recover(rec, quota, req.span, restored, now) end
     if rec.size < MAX_MEMBERS then rec.members[member], rec.size = now, rec.size + 1 end
   end
 
@@ -191,6 +202,10 @@ local function hear(rec, quota, req, now, isNew)
 
   if quota.pause > 0 then rec.pause = max(rec.pause, now + quota.pause) end
   for _, news in ipairs(quota.reported) do report(rec, news, now) end
+  for _, name in ipairs(quota.withdrawn) do
+    local w = rec.windows[name]
+    if w then w.withdrawn, w.limit, w.left, w.lowest = true, 0, BOUNDLESS, BOUNDLESS end
+  end
 end
 
 -- heldUntil returns the time before which the server takes no call of this cost.
@@ -227,6 +242,7 @@ local function save(key, rec, member, expected, now)
       r.owed = max(r.wanted, kinds[r.kind].rested(r))
     end
     last = max(last, kinds[r.kind].rested(r))
+    if r.kind == 'sliding' and #r.times > 0 then last = max(last, now + r.per) end -- members remember its count that long
   end
   for _, w in pairs(rec.windows) do last = max(last, w.reset) end
   rec.at, rec.size = now, nil

@@ -21,7 +21,10 @@ const (
 	maxRoutes = 500 // http.ServeMux may compare each with every other
 )
 
-var errTooDeep = fmt.Errorf("the nesting is more than %d levels deep", maxDepth)
+var (
+	errEmpty   = errors.New("the text is empty, or has only comments; write {} for no settings")
+	errTooDeep = fmt.Errorf("the nesting is more than %d levels deep", maxDepth)
+)
 
 // readDocument returns the one document in text, known to be within the limits.
 func readDocument(text []byte) (node, error) {
@@ -30,7 +33,7 @@ func readDocument(text []byte) (node, error) {
 	}
 	text = bytes.TrimPrefix(text, []byte("\ufeff"))
 	if len(bytes.TrimSpace(text)) == 0 {
-		return node{}, errors.New("the text is empty; write {} for no settings")
+		return node{}, errEmpty // the library would complain of a tab
 	}
 	if json.Valid(text) {
 		text = jsonToken.ReplaceAllFunc(text, respell)
@@ -53,6 +56,9 @@ func readDocument(text []byte) (node, error) {
 		default:
 			return node{}, next.errorf("a second document begins here; remove the --- before it")
 		}
+	}
+	if root.isNull() {
+		return node{}, errEmpty
 	}
 	_, err := root.size()
 	return root, err
@@ -95,7 +101,7 @@ func syntaxError(err error) error {
 	case strings.Contains(cause, "mapping values are not allowed"):
 		remedy = "; look there and just above for wrong indentation, a // comment, a no-break space or a space in header:NAME"
 	case strings.Contains(cause, "did not find expected"):
-		remedy = "; check the indentation, commas and brackets from there on"
+		remedy = "; check the indentation, commas and brackets from there on, and inside brackets put a pattern with {braces} in quotes"
 	case strings.Contains(cause, "UTF-8"), strings.Contains(cause, "control characters"):
 		remedy = "; save the file as UTF-8 text"
 	}

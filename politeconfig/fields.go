@@ -1,6 +1,7 @@
 package politeconfig
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -30,6 +31,7 @@ func configFields(cfg *polite.Config) []field {
 		bind("store_timeout", &cfg.StoreTimeout, readDuration),
 		bind("fleet_size", &cfg.FleetSize, readCount),
 		bind("fail_closed", &cfg.FailClosed, readBool),
+		bind("fail_open", &cfg.FailOpen, readBool),
 	}
 }
 
@@ -37,12 +39,16 @@ func policyFields(p *polite.Policy) []field {
 	return []field{
 		bind("rates", &p.Rates, readRates),
 		bind("routes", &p.Routes, readRoutes),
+		bind("costs", &p.Costs, readCosts),
 		bind("partition", &p.Partition, readPartition),
 		bind("total_rates", &p.TotalRates, readRates),
 		bind("group", &p.Group, readName),
 		bind("max_in_flight", &p.MaxInFlight, orUnlimited(readCount)),
 		bind("max_queue", &p.MaxQueue, orUnlimited(readCount)),
 		bind("max_pause", &p.MaxPause, orUnlimited(readDuration)),
+		bind("max_wait", &p.MaxWait, orUnlimited(readDuration)),
+		bind("min_backoff", &p.MinBackoff, readDuration),
+		bind("max_backoff", &p.MaxBackoff, readDuration),
 		bind("learning", &p.Learning, oneOf("Learn",
 			choice[polite.LearnMode]{"all", polite.LearnAll},
 			choice[polite.LearnMode]{"headers", polite.LearnHeaders},
@@ -61,6 +67,7 @@ func policyFields(p *polite.Policy) []field {
 		bind("bodies", &p.Bodies, oneOf("Bodies",
 			choice[polite.BodyMode]{"read", polite.BodiesRead},
 			choice[polite.BodyMode]{"ignored", polite.BodiesIgnored})),
+		bind("safe_retry", &p.SafeRetry, readPatterns),
 		bind("keys", &p.Keys, oneOf("Keys",
 			choice[polite.KeyMode]{"sent", polite.KeysSent},
 			choice[polite.KeyMode]{"trusted", polite.KeysTrusted},
@@ -129,14 +136,27 @@ func readPolicy(n node) (polite.Policy, error) {
 		if err := readSetting(fields, s); err != nil {
 			return p, err
 		}
-		withoutRoutes := p // which are slow to check, and have been
-		withoutRoutes.Routes = nil
-		if err := check(polite.Config{Default: withoutRoutes}); err != nil {
+		if err := checkPolicy(p); err != nil {
 			s.value.setting = s.key.text()
 			return p, s.value.errorf("%w", err)
 		}
 	}
+	// Only the rates tell that two costs, such as "1 unit" and "2 units", are of one unit.
+	if len(p.Costs) > 0 {
+		if err := check(polite.Config{Default: p}); err != nil {
+			return p, n.errorf("%w", err)
+		}
+	}
 	return p, nil
+}
+
+// checkPolicy leaves out patterns, which are slow to check, and have been.
+func checkPolicy(p polite.Policy) error {
+	if p.MaxBackoff > 0 && p.MinBackoff > p.MaxBackoff {
+		return fmt.Errorf("min_backoff, %v, is above max_backoff, %v", p.MinBackoff, p.MaxBackoff)
+	}
+	p.Routes, p.Costs, p.SafeRetry = nil, nil, nil
+	return check(polite.Config{Default: p})
 }
 
 func readHosts(n node, inherited polite.Policy) (map[string]polite.Policy, error) {
@@ -157,26 +177,6 @@ func readHosts(n node, inherited polite.Policy) (map[string]polite.Policy, error
 	}
 	return hosts, checkTogether(entries, func(some []entry) polite.Config {
 		return polite.Config{Default: inherited, Hosts: only(hosts, some)}
-	})
-}
-
-func readRoutes(n node) (map[string][]polite.Rate, error) {
-	if n.says("none") {
-		return map[string][]polite.Rate{}, nil
-	}
-	entries, err := n.entries(verbatim)
-	if err != nil {
-		return nil, err
-	}
-	if len(entries) > maxRoutes {
-		return nil, n.errorf("there are %d routes, and the most is %d", len(entries), maxRoutes)
-	}
-	routes, err := readValues(entries, readRates)
-	if err != nil {
-		return nil, err
-	}
-	return routes, checkTogether(entries, func(some []entry) polite.Config {
-		return polite.Config{Default: polite.Policy{Routes: only(routes, some)}}
 	})
 }
 

@@ -5,14 +5,15 @@ go 1.26.0
 replace github.com/polite/polite => ../
 
 require (
-	github.com/polite/polite v0.0.0-20261229222117-e59a0b7ecadf
+	github.com/polite/polite v0.0.0-20261231052146-0eb0cb9f9f36
 	github.com/stretchr/testify v1.12.1
-	go.yaml.in/yaml/v3 v3.0.5
+	go.yaml.in/yaml/v3 v3.0.6
 )
 
 require (
 	github.com/cenkalti/backoff/v4 v4.3.0 // indirect
 	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
 	github.com/hashicorp/go-retryablehttp v0.7.8 // indirect
+	github.com/vektah/gqlparser/v2 v2.5.67 // indirect
 	golang.org/x/time v0.16.0 // indirect
 )

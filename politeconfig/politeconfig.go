@@ -18,18 +18,23 @@
 //	hosts                a policy for each host
 //	store_timeout        a duration, such as 250ms or "1 hour"
 //	fleet_size           a number
-//	fail_closed          true or false
+//	fail_closed, fail_open
+//	                     true or false
 //
 // A policy has:
 //
 //	rates, total_rates   rates as [polite.ParseRate] reads them, or none
 //	routes               rates for each pattern, or none
+//	costs                costs such as 5 or "100 units" for each pattern, or none
+//	safe_retry           patterns such as "POST /search", or none
 //	partition            header:NAME, query:NAME, json:FIELD, or none
 //	group, key_header    a name
 //	max_in_flight, max_queue, max_attempts, max_faults
 //	                     a number, or unlimited
-//	max_pause, attempt_timeout
+//	max_pause, max_wait, attempt_timeout
 //	                     a duration, or unlimited
+//	min_backoff, max_backoff
+//	                     a duration
 //	spread, reserve      a share such as 0.2 or 20%, or none
 //	retry_budget         a share, or unlimited
 //	outage_after         a number, or never
@@ -58,8 +63,8 @@ import (
 
 // Parse returns the settings in text, which [polite.New] and
 // [polite.Transport.Update] will accept. What is code, such as the Logger or the
-// Store, is for the caller to add. Blank text is an error, so that reloading a
-// file that is being rewritten does not drop every limit.
+// Store, is for the caller to add. Text that is blank or all comments is an error,
+// so that reloading a file that is being rewritten does not drop every limit.
 //
 // An error gives the line, the text and the cause, but leaves out text that
 // looks like a credential. These are refused before any setting is read:
@@ -69,7 +74,7 @@ import (
 //   - more than 50,000 keys and values, where an alias counts as all that it
 //     stands for, and the default counts again for each host.
 //
-// A policy has at most 500 routes.
+// Each of routes, costs and safe_retry has at most 500 patterns.
 func Parse(text []byte) (polite.Config, error) {
 	cfg, err := parse(text)
 	if err != nil {
@@ -80,7 +85,7 @@ func Parse(text []byte) (polite.Config, error) {
 
 func parse(text []byte) (polite.Config, error) {
 	root, err := readDocument(text)
-	if err != nil || root.isNull() {
+	if err != nil {
 		return polite.Config{}, err
 	}
 	settings, err := root.settings()
@@ -97,6 +102,9 @@ func parse(text []byte) (polite.Config, error) {
 	for _, s := range settings {
 		if err := readSetting(configFields(&cfg), s); err != nil {
 			return polite.Config{}, err
+		}
+		if cfg.FailClosed && cfg.FailOpen {
+			return polite.Config{}, s.key.errorf("fail_closed and fail_open are both true; keep one")
 		}
 	}
 	return cfg, nil
@@ -128,7 +136,7 @@ func checkInheritedSize(settings []entry) error {
 
 var (
 	// goField matches how the core's errors begin: with the field's name in Go.
-	goField = regexp.MustCompile(`^polite: (Default\.|Hosts: )?(\w+: )?`)
+	goField = regexp.MustCompile(`^polite: (Default\.|Hosts: )?(\w+(\[0\])?: )?`)
 
 	// tokenInPath matches what a pasted webhook's or bot's URL would give away.
 	tokenInPath = regexp.MustCompile(`[\w+-]{20,}`)

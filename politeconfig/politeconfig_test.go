@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	_ "time/tzdata"
 	"unicode/utf16"
 
 	"github.com/stretchr/testify/assert"
@@ -51,6 +52,11 @@ func assertIsSample(t *testing.T, text string) {
 					"POST /v1/items/{id}": {{N: 1, Per: time.Second, Burst: 5}},
 					"GET /search":         {},
 				},
+				Costs: map[string][]polite.Cost{
+					"GET /search":    {{N: 100, Unit: "units"}},
+					"POST /v1/batch": {{N: 5}, {N: 2000, Unit: "tokens"}},
+				},
+				SafeRetry: []string{"POST /search"}, MinBackoff: 10 * time.Millisecond, MaxBackoff: 2 * time.Second, MaxWait: 200 * time.Millisecond,
 				TotalRates: []polite.Rate{polite.PerSecond(100)}, Group: "example",
 				MaxInFlight: 4, MaxQueue: 2000, MaxPause: 65 * time.Minute,
 				Learning: polite.LearnHeaders, Spread: 0.5, Reserve: 0.2, Scope: polite.ScopeHost,
@@ -58,7 +64,11 @@ func assertIsSample(t *testing.T, text string) {
 				RefusalStatuses: []int{503, 529}, Bodies: polite.BodiesIgnored,
 				Keys: polite.KeysTrusted, KeyHeader: "X-Request-Id",
 			},
-			"*.example.org": {Rates: []polite.Rate{{N: 2, Per: time.Second, Burst: 40}}},
+			"*.example.org": {Rates: []polite.Rate{
+				{N: 2, Per: time.Second, Burst: 40},
+				{N: 10000, Unit: "units", Per: 24 * time.Hour, Window: polite.FixedWindow, Zone: "America/Los_Angeles"},
+				{N: 5000, Months: 1, Window: polite.FixedWindow},
+			}},
 		},
 	}, cfg)
 }
@@ -69,11 +79,14 @@ func TestEveryFieldIsCovered(t *testing.T) {
 	cfg := parse(t, sample(t, "every.json"))
 	for _, settings := range []reflect.Value{reflect.ValueOf(cfg), reflect.ValueOf(cfg.Hosts[sampleHost])} {
 		for field, value := range settings.Fields() {
-			if value.IsZero() {
+			switch {
+			case field.Name == "FailOpen": // which cannot be set together with FailClosed
+				assert.True(t, parse(t, "FailOpen: true").FailOpen)
+			case value.IsZero():
 				_, err := politeconfig.Parse([]byte(field.Name + ": x"))
 				assert.ErrorContains(t, err, "it is code", "testdata does not set %s", field.Name)
 				assert.Contains(t, []reflect.Kind{reflect.Func, reflect.Interface, reflect.Pointer}, value.Kind(), field.Name)
-			} else {
+			default:
 				assert.Contains(t, sample(t, "every.json"), `"`+field.Name+`"`)
 			}
 		}
@@ -137,6 +150,15 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 		"rates:":                        {},
 		"routes: none":                  {Routes: map[string][]polite.Rate{}},
 		"routes: {/a: , /b: 1/s}":       {Routes: map[string][]polite.Rate{"/a": {}, "/b": {polite.PerSecond(1)}}},
+		"costs: none":                   {Costs: map[string][]polite.Cost{}},
+		"costs: {/a: 0, /b: }":          {Costs: map[string][]polite.Cost{"/a": {{}}, "/b": {}}},
+		"costs:\n    /a: 1,500 Tokens":  {Costs: map[string][]polite.Cost{"/a": {{N: 1500, Unit: "tokens"}}}},
+		"costs: {/a: [1, 500 tokens]}":  {Costs: map[string][]polite.Cost{"/a": {{N: 1}, {N: 500, Unit: "tokens"}}}},
+		"safe_retry: none":              {SafeRetry: []string{}},
+		"safe_retry: [POST /a, /b/]":    {SafeRetry: []string{"POST /a", "/b/"}},
+		"safe_retry: POST /a/{id}/find": {SafeRetry: []string{"POST /a/{id}/find"}},
+		"min_backoff: 1 minute":         {MinBackoff: time.Minute},
+		"max_wait: unlimited":           {MaxWait: -1},
 		"refusal_statuses: 503":         {RefusalStatuses: []int{503}},
 		"max_queue: '20'":               {MaxQueue: 20},
 		"max_queue: 020":                {MaxQueue: 20},
@@ -172,8 +194,15 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 }
 
 func TestNothingIsTheZeroConfig(t *testing.T) {
-	for _, text := range []string{"# later\n", "---\n", "{}", "null", "default:\nhosts:\n"} {
+	for _, text := range []string{"{}", "# later\n{}", "default:\nhosts:\n"} {
 		assert.Zero(t, parse(t, text), text)
+	}
+}
+
+// This is what a reload may read while the file is being rewritten.
+func TestTextWithoutSettingsIsAnError(t *testing.T) {
+	for _, text := range []string{"", " \t\n", "# later\n", "\ufeff# a\r\n\r\n  # b", "---\n", "# a\n---\n# b\n...\n", "null", "~", `""`, "\xff\xfe"} {
+		assert.Contains(t, failure(text), "the text is empty", "%q", text)
 	}
 }
 

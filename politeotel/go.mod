@@ -6,7 +6,7 @@ replace github.com/polite/polite => ../
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/polite/polite v0.0.0-20261229222117-e59a0b7ecadf
+	github.com/polite/polite v0.0.0-20261231052146-0eb0cb9f9f36
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp v0.72.0
 	go.opentelemetry.io/otel v1.48.0
@@ -33,6 +33,7 @@ require (
 	github.com/prometheus/common v0.74.0 // indirect
 	github.com/prometheus/otlptranslator v1.0.0 // indirect
 	github.com/prometheus/procfs v0.23.0 // indirect
+	github.com/vektah/gqlparser/v2 v2.5.67 // indirect
 	go.opentelemetry.io/auto/sdk v1.2.2 // indirect
 	go.opentelemetry.io/otel/log v1.48.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.6 // indirect

@@ -8,7 +8,7 @@ replace (
 )
 
 require (
-	github.com/polite/polite v0.0.0-20261229222117-e59a0b7ecadf
+	github.com/polite/polite v0.0.0-20261231052146-0eb0cb9f9f36
 	github.com/polite/polite/politeconfig v0.0.0
 	github.com/stretchr/testify v1.12.1
 )
@@ -17,6 +17,7 @@ require (
 	github.com/cenkalti/backoff/v4 v4.3.0 // indirect
 	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
 	github.com/hashicorp/go-retryablehttp v0.7.8 // indirect
-	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	github.com/vektah/gqlparser/v2 v2.5.67 // indirect
+	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	golang.org/x/time v0.16.0 // indirect
 )

@@ -11,6 +11,13 @@ hosts:
       POST /v1/items/{id}:
         - 1/s burst 5
       GET /search: []
+    costs:
+      GET /search: 100 units
+      POST /v1/batch: [5, 2000 tokens]
+    safe_retry: POST /search
+    min_backoff: 10ms
+    max_backoff: 2s
+    max_wait: 200ms
     partition: header:Authorization
     total_rates: [100/s]
     group: example
@@ -31,4 +38,4 @@ hosts:
     keys: trusted
     key_header: X-Request-Id
   "*.example.org":
-    rates: [2/s burst 40]
+    rates: [2/s burst 40, 10000 units/day fixed America/Los_Angeles, 5000/month fixed]

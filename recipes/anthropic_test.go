@@ -1,12 +1,14 @@
 package recipes
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/anthropics/anthropic-sdk-go"
 	"github.com/anthropics/anthropic-sdk-go/option"
@@ -16,16 +18,27 @@ import (
 	"github.com/polite/polite"
 )
 
-func newAnthropic(opts ...option.RequestOption) anthropic.Client {
+func newAnthropic(cfg polite.Config, opts ...option.RequestOption) (anthropic.Client, error) {
+	// This stands in for the header timeout of the SDK's own client.
+	cfg.Default.AttemptTimeout = cmp.Or(cfg.Default.AttemptTimeout, 10*time.Minute)
+	transport, err := polite.New(cfg)
+	if err != nil {
+		return anthropic.Client{}, err
+	}
 	return anthropic.NewClient(append(opts,
-		option.WithHTTPClient(&http.Client{Transport: new(polite.Transport)}),
+		option.WithHTTPClient(&http.Client{Transport: transport}),
 		option.WithMaxRetries(0),
-	)...)
+	)...), nil
 }
 
-func anthropicAt(url string) *anthropic.Client {
-	client := newAnthropic(option.WithoutEnvironmentDefaults(), option.WithBaseURL(url), option.WithAPIKey("test"))
+func anthropicWith(t *testing.T, url string, cfg polite.Config) *anthropic.Client {
+	client, err := newAnthropic(cfg, option.WithoutEnvironmentDefaults(), option.WithBaseURL(url), option.WithAPIKey("test"))
+	require.NoError(t, err)
 	return &client
+}
+
+func anthropicAt(t *testing.T, url string) *anthropic.Client {
+	return anthropicWith(t, url, polite.Config{})
 }
 
 func prompt() anthropic.MessageNewParams {
@@ -51,7 +64,7 @@ func overloaded() http.HandlerFunc {
 func TestAnthropicOutlastsAnOverload(t *testing.T) {
 	t.Parallel()
 	server := serve(t, overloaded(), overloaded(), overloaded(), reply(http.StatusOK, message))
-	require.NoError(t, sendPrompt(t.Context(), anthropicAt(server.url)))
+	require.NoError(t, sendPrompt(t.Context(), anthropicAt(t, server.url)))
 	server.assertRepeated(t, 4, "hello")
 }
 
@@ -66,7 +79,7 @@ func TestAnthropicJobLosesNothingToShedding(t *testing.T) {
 		}
 	}
 	server := serve(t, replies...)
-	client := anthropicAt(server.url)
+	client := anthropicAt(t, server.url)
 	var wg sync.WaitGroup
 	for range workers {
 		wg.Go(func() {
@@ -90,7 +103,7 @@ func TestAnthropicStreamIsNotHeldBack(t *testing.T) {
 		_, _ = io.WriteString(w, event("message_stop"))
 	})
 
-	stream := anthropicAt(server.url).Messages.NewStreaming(t.Context(), prompt())
+	stream := anthropicAt(t, server.url).Messages.NewStreaming(t.Context(), prompt())
 	require.True(t, stream.Next(), "%v", stream.Err())
 	close(begun)
 	require.True(t, stream.Next(), "%v", stream.Err())
@@ -102,7 +115,7 @@ func TestAnthropicMessageIsPaidForTwiceOnlyOnRequest(t *testing.T) {
 	t.Parallel()
 	failure := reply(http.StatusInternalServerError, `{"type":"error","error":{"type":"api_error"}}`, "X-Should-Retry", "true")
 	server := serve(t, failure, failure, reply(http.StatusOK, message))
-	client := anthropicAt(server.url)
+	client := anthropicAt(t, server.url)
 
 	require.ErrorAs(t, sendPrompt(t.Context(), client), new(*anthropic.Error))
 	assert.Equal(t, 1, server.count())
@@ -114,7 +127,14 @@ func TestAnthropicUploadIsReplayedWhole(t *testing.T) {
 	t.Parallel()
 	content := strings.Repeat("line\n", 300_000)
 	server := serve(t, overloaded(), reply(http.StatusOK, `{"id":"file_1"}`))
-	_, err := anthropicAt(server.url).Files.Upload(t.Context(), anthropic.FileUploadParams{File: strings.NewReader(content)})
+	_, err := anthropicAt(t, server.url).Files.Upload(t.Context(), anthropic.FileUploadParams{File: strings.NewReader(content)})
 	require.NoError(t, err)
 	server.assertRepeated(t, 2, content)
+}
+
+// A stream has no other timeout.
+func TestAnthropicKeepsItsHeaderTimeout(t *testing.T) {
+	assertHeaderTimeout(t, func(t *testing.T, url string, cfg polite.Config) error {
+		return anthropicWith(t, url, cfg).Messages.NewStreaming(t.Context(), prompt()).Err()
+	})
 }

@@ -4,33 +4,86 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	kinesistypes "github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	s3types "github.com/aws/aws-sdk-go-v2/service/s3/types"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/polite/polite"
 )
 
-func paceAWS(cfg *aws.Config) {
-	cfg.HTTPClient = &http.Client{
-		Transport: new(polite.Transport),
-		// A signature does not hold at another address.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+func paceAWS(cfg *aws.Config, settings polite.Config) error {
+	// The SDK's own client has its rules for TLS and redirects, and any CA bundle.
+	own, ok := cfg.HTTPClient.(*awshttp.BuildableClient)
+	if !ok {
+		own = awshttp.NewBuildableClient()
 	}
-	cfg.RetryMaxAttempts = 1
+	client, err := polite.Wrap(own.Freeze().(*http.Client), settings)
+	if err != nil {
+		return err
+	}
+	cfg.HTTPClient = smithyhttp.ClientDoFunc(func(req *http.Request) (*http.Response, error) {
+		if longBody(req) {
+			return client.Do(req.WithContext(polite.WithoutRetry(req.Context())))
+		}
+		resp, err := client.Do(req)
+		if err != nil {
+			return nil, finalError{err}
+		}
+		return resp, nil
+	})
+	cfg.Retryer = func() aws.Retryer {
+		return retry.NewStandard(func(o *retry.StandardOptions) {
+			o.Retryables = append([]retry.IsErrorRetryable{retry.IsErrorRetryableFunc(leftToPolite)}, o.Retryables...)
+		})
+	}
+	return nil
+}
+
+// longBody reports whether only the SDK can send the body again.
+func longBody(req *http.Request) bool { return req.ContentLength > 1<<20 || req.ContentLength < 0 }
+
+// A finalError is one that the SDK does not retry.
+type finalError struct{ error }
+
+func (e finalError) Unwrap() error      { return e.error }
+func (finalError) RetryableError() bool { return false }
+
+// leftToPolite keeps the SDK from retrying the answers that are polite's to judge.
+func leftToPolite(err error) aws.Ternary {
+	failure, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	if !ok || failure.Response.Request == nil || longBody(failure.Response.Request) {
+		return aws.UnknownTernary
+	}
+	switch resp := failure.Response; {
+	case resp.StatusCode == http.StatusInternalServerError && strings.HasPrefix(resp.Status, "200"):
+		return aws.UnknownTernary // the SDK found one of S3's errors inside a 200
+	case resp.StatusCode >= 500,
+		resp.StatusCode == http.StatusRequestTimeout,
+		resp.StatusCode == http.StatusTooManyRequests,
+		retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err).Bool(),
+		resp.StatusCode < 300 && resp.Request.Method == http.MethodPost: // it ran, and its answer was cut off
+		return aws.FalseTernary
+	}
+	return aws.UnknownTernary
 }
 
 func dummyCredentials(context.Context) (aws.Credentials, error) {
@@ -39,14 +92,20 @@ func dummyCredentials(context.Context) (aws.Credentials, error) {
 
 const region = "us-east-1"
 
-func awsAt(url string) aws.Config {
+func awsAt(t *testing.T, url string, settings polite.Config) aws.Config {
 	cfg := aws.Config{Region: region, BaseEndpoint: &url, Credentials: aws.CredentialsProviderFunc(dummyCredentials)}
-	paceAWS(&cfg)
+	require.NoError(t, paceAWS(&cfg, settings))
 	return cfg
 }
 
-func s3At(url string) *s3.Client {
-	return s3.NewFromConfig(awsAt(url), func(o *s3.Options) { o.UsePathStyle = true })
+func pathStyle(o *s3.Options) { o.UsePathStyle = true }
+
+func s3At(t *testing.T, url string) *s3.Client {
+	return s3.NewFromConfig(awsAt(t, url, polite.Config{}), pathStyle)
+}
+
+func kinesisAt(t *testing.T, url string) *kinesis.Client {
+	return kinesis.NewFromConfig(awsAt(t, url, polite.Config{}))
 }
 
 // wellSigned checks a request as AWS does, by signing what arrived.
@@ -99,7 +158,7 @@ func putObject(ctx context.Context, client *s3.Client, content []byte, opts ...f
 func TestS3SignatureSurvivesTheWait(t *testing.T) {
 	t.Parallel()
 	server := serveAWS(t, "s3", slowDown(), slowDown(), slowDown(), reply(http.StatusOK, ""))
-	require.NoError(t, putObject(t.Context(), s3At(server.url), []byte("content")))
+	require.NoError(t, putObject(t.Context(), s3At(t, server.url), []byte("content")))
 
 	attempts := server.attempts()
 	require.Len(t, attempts, 4)
@@ -110,7 +169,7 @@ func TestS3SignatureSurvivesTheWait(t *testing.T) {
 func TestS3SignatureSurvivesTheKey(t *testing.T) {
 	t.Parallel()
 	server := serveAWS(t, "s3", slowDown(), reply(http.StatusOK, "<DeleteResult/>"))
-	_, err := s3At(server.url).DeleteObjects(t.Context(), &s3.DeleteObjectsInput{
+	_, err := s3At(t, server.url).DeleteObjects(t.Context(), &s3.DeleteObjectsInput{
 		Bucket: new("bucket"),
 		Delete: &s3types.Delete{Objects: []s3types.ObjectIdentifier{{Key: new("old")}}},
 	})
@@ -121,40 +180,36 @@ func TestS3SignatureSurvivesTheKey(t *testing.T) {
 func TestS3WrongSignatureIsFinal(t *testing.T) {
 	t.Parallel()
 	server := serveAWS(t, "s3", reply(http.StatusOK, ""))
-	err := putObject(t.Context(), s3At(server.url), []byte("content"), func(o *s3.Options) { o.Region = "eu-west-1" })
+	err := putObject(t.Context(), s3At(t, server.url), []byte("content"), func(o *s3.Options) { o.Region = "eu-west-1" })
 	assert.ErrorContains(t, err, "SignatureDoesNotMatch")
 	assert.Equal(t, 1, server.count())
 }
 
-// The SDK hides from its HTTP client that the body can seek.
-func TestS3LongUploadNeedsTheSDKsRetries(t *testing.T) {
-	t.Parallel()
-	content := bytes.Repeat([]byte("content "), 200_000)
-	server := serveAWS(t, "s3", slowDown(), slowDown(), reply(http.StatusOK, ""))
-	client := s3At(server.url)
-
-	require.ErrorContains(t, putObject(t.Context(), client, content), "SlowDown")
-	require.NoError(t, putObject(t.Context(), client, content, func(o *s3.Options) { o.RetryMaxAttempts = 3 }))
-	assert.Equal(t, 3, server.count())
+func TestAWSKeepsItsTLSSettings(t *testing.T) {
+	server := httptest.NewTLSServer(reply(http.StatusOK, ""))
+	defer server.Close()
+	roots := x509.NewCertPool()
+	roots.AddCert(server.Certificate())
+	cfg := awsAt(t, server.URL, polite.Config{})
+	// As config.LoadDefaultConfig leaves it for AWS_CA_BUNDLE.
+	cfg.HTTPClient = awshttp.NewBuildableClient().WithTransportOptions(func(base *http.Transport) { base.TLSClientConfig.RootCAs = roots })
+	require.NoError(t, paceAWS(&cfg, polite.Config{}))
+	assert.NoError(t, putObject(t.Context(), s3.NewFromConfig(cfg, pathStyle), []byte("content")))
 }
 
 func TestS3RedirectIsNotFollowed(t *testing.T) {
 	t.Parallel()
 	server := serveAWS(t, "s3", reply(http.StatusMovedPermanently, "", "Location", "/elsewhere"))
-	assert.ErrorContains(t, putObject(t.Context(), s3At(server.url), []byte("content")), "301")
+	assert.ErrorContains(t, putObject(t.Context(), s3At(t, server.url), []byte("content")), "301")
 	assert.Equal(t, 1, server.count())
-}
-
-func TestS3LoopsDoNotMultiply(t *testing.T) {
-	t.Parallel()
-	server := serveAWS(t, "s3", s3Error(http.StatusInternalServerError, "InternalError"))
-	_, err := s3At(server.url).GetObject(t.Context(), &s3.GetObjectInput{Bucket: new("bucket"), Key: new("key")})
-	assert.ErrorContains(t, err, "InternalError")
-	assert.Equal(t, maxFaults, server.count())
 }
 
 func kinesisReply(status int, body string) http.HandlerFunc {
 	return reply(status, body, "Content-Type", "application/x-amz-json-1.1")
+}
+
+func click() *kinesis.PutRecordInput {
+	return &kinesis.PutRecordInput{StreamName: new("clicks"), PartitionKey: new("user"), Data: []byte("click")}
 }
 
 func TestKinesisWriteOutlastsThrottling(t *testing.T) {
@@ -162,9 +217,7 @@ func TestKinesisWriteOutlastsThrottling(t *testing.T) {
 	throttled := kinesisReply(http.StatusBadRequest, `{"__type":"ProvisionedThroughputExceededException","message":"Rate exceeded for shard."}`)
 	server := serveAWS(t, "kinesis", throttled, throttled, throttled, kinesisReply(http.StatusOK, `{"SequenceNumber":"7"}`))
 
-	put, err := kinesis.NewFromConfig(awsAt(server.url)).PutRecord(t.Context(), &kinesis.PutRecordInput{
-		StreamName: new("clicks"), PartitionKey: new("user"), Data: []byte("click"),
-	})
+	put, err := kinesisAt(t, server.url).PutRecord(t.Context(), click())
 	require.NoError(t, err)
 	assert.Equal(t, "7", *put.SequenceNumber)
 	server.assertRepeated(t, 4, "clicks")
@@ -173,7 +226,7 @@ func TestKinesisWriteOutlastsThrottling(t *testing.T) {
 func TestKinesisOwnErrorsReachTheCaller(t *testing.T) {
 	t.Parallel()
 	server := serveAWS(t, "kinesis", kinesisReply(http.StatusBadRequest, `{"__type":"ResourceNotFoundException","message":"No such stream."}`))
-	_, err := kinesis.NewFromConfig(awsAt(server.url)).ListShards(t.Context(), &kinesis.ListShardsInput{StreamName: new("clicks")})
+	_, err := kinesisAt(t, server.url).ListShards(t.Context(), &kinesis.ListShardsInput{StreamName: new("clicks")})
 	assert.ErrorAs(t, err, new(*kinesistypes.ResourceNotFoundException))
 	assert.Equal(t, 1, server.count())
 }
@@ -183,11 +236,28 @@ func TestKinesisReadIsRetriedIfMarked(t *testing.T) {
 	t.Parallel()
 	failure := kinesisReply(http.StatusInternalServerError, `{"__type":"InternalFailure"}`)
 	server := serveAWS(t, "kinesis", failure, failure, kinesisReply(http.StatusOK, `{"Shards":[]}`))
-	client, shards := kinesis.NewFromConfig(awsAt(server.url)), &kinesis.ListShardsInput{StreamName: new("clicks")}
+	client, shards := kinesisAt(t, server.url), &kinesis.ListShardsInput{StreamName: new("clicks")}
 
 	_, err := client.ListShards(t.Context(), shards)
 	require.ErrorContains(t, err, "InternalFailure")
 	_, err = client.ListShards(polite.WithSafeRetry(t.Context()), shards)
 	require.NoError(t, err)
 	assert.Equal(t, 3, server.count())
+}
+
+func TestKinesisItemsOfABatchAreNotRead(t *testing.T) {
+	t.Parallel()
+	server := serveAWS(t, "kinesis", kinesisReply(http.StatusOK,
+		`{"FailedRecordCount":1,"Records":[{"ErrorCode":"ProvisionedThroughputExceededException","ErrorMessage":"Rate exceeded for shard."}]}`))
+	client := kinesisAt(t, server.url)
+	batch := &kinesis.PutRecordsInput{
+		StreamName: new("clicks"),
+		Records:    []kinesistypes.PutRecordsRequestEntry{{PartitionKey: new("user"), Data: []byte("click")}},
+	}
+	for _, ctx := range []context.Context{t.Context(), polite.WithoutWait(t.Context())} {
+		put, err := client.PutRecords(ctx, batch)
+		require.NoError(t, err)
+		assert.EqualValues(t, 1, *put.FailedRecordCount)
+	}
+	assert.Equal(t, 2, server.count())
 }

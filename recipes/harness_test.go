@@ -5,19 +5,33 @@ import (
 	"flag"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"regexp"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/polite/polite"
 )
 
 // TestMain lets all tests run at once. They spend their time waiting out real
 // backoffs, so the default of one test for each core would only be slower.
+// It also keeps the clients from taking credentials or addresses from the environment.
 func TestMain(m *testing.M) {
+	clients := regexp.MustCompile(`^(ANTHROPIC|AWS|GOOGLE|MINIO|OPENAI|VAULT)_[^=]*`)
+	for _, variable := range os.Environ() {
+		if name := clients.FindString(variable); name != "" {
+			if err := os.Unsetenv(name); err != nil {
+				log.Fatal(err)
+			}
+		}
+	}
 	if err := flag.Set("test.parallel", "64"); err != nil {
 		log.Fatal(err)
 	}
@@ -83,8 +97,10 @@ func (a *api) assertRepeated(t *testing.T, n int, text string) {
 		assert.Contains(t, attempt.body, text)
 		assert.Equal(t, attempts[0].body, attempt.body)
 		assert.Len(t, attempt.header["Idempotency-Key"], 1)
-		assert.Equal(t, attempts[0].header["Idempotency-Key"], attempt.header["Idempotency-Key"])
 	}
+	// Later attempts may differ: polite replaces its key after the same refusal twice.
+	keys := a.sent("Idempotency-Key")
+	assert.Len(t, slices.Compact(keys[:min(2, len(keys))]), 1)
 }
 
 // reply answers with a JSON body and the given header names and values.
@@ -106,6 +122,22 @@ func refuse() http.HandlerFunc {
 
 // hangUp drops the connection, having read the request.
 func hangUp(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
+
+// cutOff drops the connection in the middle of a successful answer.
+func cutOff(w http.ResponseWriter, _ *http.Request) {
+	conn, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		panic(err)
+	}
+	_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n ")
+	time.Sleep(200 * time.Millisecond)   // for the client to read that much
+	_ = conn.(*net.TCPConn).SetLinger(0) // a reset, which is what SDKs retry
+	_ = conn.Close()
+}
+
+// twoAttempts makes polite give up on refusals soon, so that a test can see
+// whether the client above then starts again.
+func twoAttempts() polite.Config { return polite.Config{Default: polite.Policy{MaxAttempts: 2}} }
 
 const (
 	// maxFaults is polite's default: the attempts of a call that keeps failing.

@@ -1,6 +1,7 @@
 package recipes
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/openai/openai-go/v3"
@@ -18,20 +20,27 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/polite/polite"
+	"github.com/polite/polite/politetest"
 )
 
-func newOpenAI(transport *polite.Transport, opts ...option.RequestOption) openai.Client {
+func newOpenAI(cfg polite.Config, opts ...option.RequestOption) (openai.Client, error) {
+	// This stands in for the header timeout of the SDK's own client.
+	cfg.Default.AttemptTimeout = cmp.Or(cfg.Default.AttemptTimeout, 10*time.Minute)
+	transport, err := polite.New(cfg)
+	if err != nil {
+		return openai.Client{}, err
+	}
 	return openai.NewClient(append(opts,
 		option.WithHTTPClient(&http.Client{Transport: transport}),
 		option.WithMaxRetries(0),
-	)...)
+	)...), nil
 }
 
 // tokenBudget is a ceiling of your own; OpenAI's are learned from its headers.
-func tokenBudget() (*polite.Transport, error) {
-	return polite.New(polite.Config{Default: polite.Policy{
+func tokenBudget() polite.Config {
+	return polite.Config{Default: polite.Policy{
 		Rates: []polite.Rate{{N: 30_000, Per: time.Minute, Window: polite.SlidingWindow, Unit: "tokens"}},
-	}})
+	}}
 }
 
 func complete(ctx context.Context, client *openai.Client, params openai.ChatCompletionNewParams, estimate int) (*openai.ChatCompletion, error) {
@@ -60,17 +69,16 @@ func completeStreaming(ctx context.Context, client *openai.Client, params openai
 	return errors.Join(stream.Err(), stream.Close())
 }
 
-func openAIOver(transport *polite.Transport, url string) *openai.Client {
-	client := newOpenAI(transport, option.WithBaseURL(url), option.WithAPIKey("test"))
+func openAIWith(t *testing.T, url string, cfg polite.Config) *openai.Client {
+	client, err := newOpenAI(cfg, option.WithBaseURL(url), option.WithAPIKey("test"))
+	require.NoError(t, err)
 	return &client
 }
 
-func openAIAt(url string) *openai.Client { return openAIOver(new(polite.Transport), url) }
+func openAIAt(t *testing.T, url string) *openai.Client { return openAIWith(t, url, polite.Config{}) }
 
 func budgetedOpenAIAt(t *testing.T, url string) *openai.Client {
-	transport, err := tokenBudget()
-	require.NoError(t, err)
-	return openAIOver(transport, url)
+	return openAIWith(t, url, tokenBudget())
 }
 
 func chat() openai.ChatCompletionNewParams {
@@ -141,7 +149,7 @@ func TestOpenAIPacesTwoModelsWithoutCosts(t *testing.T) {
 	t.Parallel()
 	const workers, each = 4, 10
 	large, small := &tokenQuota{limit: 10_000, cost: 1_000}, &tokenQuota{limit: 1_000_000, cost: 1_000}
-	client := openAIAt(serve(t, byModel(t, map[string]http.HandlerFunc{"large": large.serve, "small": small.serve})).url)
+	client := openAIAt(t, serve(t, byModel(t, map[string]http.HandlerFunc{"large": large.serve, "small": small.serve})).url)
 	job := func(model string) time.Duration {
 		start := time.Now()
 		var wg sync.WaitGroup
@@ -170,7 +178,7 @@ func TestOpenAIRefusalHoldsOnlyItsModel(t *testing.T) {
 		"large": reply(http.StatusTooManyRequests, tokensSpent, "Retry-After", "120"),
 		"small": reply(http.StatusOK, usage(1)),
 	}))
-	client := openAIAt(server.url)
+	client := openAIAt(t, server.url)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 
@@ -221,7 +229,7 @@ func TestOpenAIOutOfCreditIsFinal(t *testing.T) {
 	t.Parallel()
 	server := serve(t, reply(http.StatusTooManyRequests, `{"error":{"type":"insufficient_quota","code":"insufficient_quota"}}`))
 	var failure *openai.Error
-	require.ErrorAs(t, ask(t.Context(), openAIAt(server.url), 10), &failure)
+	require.ErrorAs(t, ask(t.Context(), openAIAt(t, server.url), 10), &failure)
 	assert.Equal(t, "insufficient_quota", failure.Code)
 	assert.Equal(t, 1, server.count())
 }
@@ -229,7 +237,7 @@ func TestOpenAIOutOfCreditIsFinal(t *testing.T) {
 func TestOpenAIShouldRetryIsObeyed(t *testing.T) {
 	t.Parallel()
 	server := serve(t, reply(http.StatusBadGateway, `{"error":{}}`, "X-Should-Retry", "false"))
-	_, err := openAIAt(server.url).Models.Get(t.Context(), "test")
+	_, err := openAIAt(t, server.url).Models.Get(t.Context(), "test")
 	assert.ErrorAs(t, err, new(*openai.Error))
 	assert.Equal(t, 1, server.count())
 }
@@ -237,7 +245,7 @@ func TestOpenAIShouldRetryIsObeyed(t *testing.T) {
 func TestOpenAICompletionIsNotPaidForTwice(t *testing.T) {
 	t.Parallel()
 	server := serve(t, reply(http.StatusInternalServerError, `{"error":{}}`, "X-Should-Retry", "true"))
-	assert.ErrorAs(t, ask(t.Context(), openAIAt(server.url), 10), new(*openai.Error))
+	assert.ErrorAs(t, ask(t.Context(), openAIAt(t, server.url), 10), new(*openai.Error))
 	assert.Equal(t, 1, server.count())
 }
 
@@ -245,7 +253,7 @@ func TestOpenAIUploadIsReplayedWhole(t *testing.T) {
 	t.Parallel()
 	content := strings.Repeat("line\n", 20_000)
 	server := serve(t, refuse(), reply(http.StatusOK, `{"id":"file-1"}`))
-	_, err := openAIAt(server.url).Files.New(t.Context(), openai.FileNewParams{File: strings.NewReader(content), Purpose: "batch"})
+	_, err := openAIAt(t, server.url).Files.New(t.Context(), openai.FileNewParams{File: strings.NewReader(content), Purpose: "batch"})
 	require.NoError(t, err)
 	server.assertRepeated(t, 2, content)
 }
@@ -256,7 +264,7 @@ func TestOpenAILoops(t *testing.T) {
 		t.Run(fmt.Sprint(want, " attempts"), func(t *testing.T) {
 			t.Parallel()
 			server := serve(t, reply(http.StatusBadGateway, `{"error":{}}`))
-			_, err := openAIAt(server.url).Models.Get(t.Context(), "test", opts...)
+			_, err := openAIAt(t, server.url).Models.Get(t.Context(), "test", opts...)
 			assert.ErrorAs(t, err, new(*openai.Error))
 			assert.Equal(t, want, server.count())
 		})
@@ -266,8 +274,24 @@ func TestOpenAILoops(t *testing.T) {
 func TestOpenAIFreshToken(t *testing.T) {
 	t.Parallel()
 	assertFreshToken(t, reply(http.StatusOK, usage(1)), func(url string, auth http.RoundTripper) error {
-		transport, err := polite.New(polite.Config{Base: auth})
-		require.NoError(t, err)
-		return ask(t.Context(), openAIOver(transport, url), 10)
+		return ask(t.Context(), openAIWith(t, url, polite.Config{Base: auth}), 10)
+	})
+}
+
+func TestOpenAIKeepsItsHeaderTimeout(t *testing.T) {
+	assertHeaderTimeout(t, func(t *testing.T, url string, cfg polite.Config) error {
+		return ask(t.Context(), openAIWith(t, url, cfg), 10)
+	})
+}
+
+// assertHeaderTimeout has call send a POST to a server that hangs, and checks
+// that it ends after ten minutes. That takes virtual time, so the server is in memory.
+func assertHeaderTimeout(t *testing.T, call func(t *testing.T, url string, cfg polite.Config) error) {
+	synctest.Test(t, func(t *testing.T) {
+		hung := politetest.New(politetest.Config{ServiceTime: time.Hour})
+		start := time.Now()
+		assert.ErrorIs(t, call(t, "http://127.0.0.1", polite.Config{Base: hung}), context.DeadlineExceeded)
+		assert.Equal(t, 10*time.Minute, time.Since(start))
+		assert.Equal(t, 1, hung.Counts().Admitted)
 	})
 }

@@ -1,12 +1,13 @@
 package recipes
 
 import (
-	"context"
-	"errors"
+	"bytes"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,14 +20,6 @@ import (
 
 func migrate(old *retryablehttp.Client) (*retryablehttp.Client, error) {
 	return polite.WrapRetryable(old, polite.Config{})
-}
-
-func migrateKeepingPolicy(old *retryablehttp.Client) (*retryablehttp.Client, error) {
-	return polite.WrapRetryable(old, polite.Config{Default: polite.Policy{
-		CheckRetry:  old.CheckRetry,
-		MaxAttempts: old.RetryMax + 1,
-		MaxFaults:   old.RetryMax + 1,
-	}})
 }
 
 // oldClient returns a client as it might be before it is migrated.
@@ -46,12 +39,11 @@ func bodyOf(t *testing.T, resp *http.Response) string {
 func TestRetryableLoops(t *testing.T) {
 	t.Parallel()
 	swapTransport := func(old *retryablehttp.Client) (_ *retryablehttp.Client, err error) {
-		old.ErrorHandler = retryablehttp.PassthroughErrorHandler
 		old.HTTPClient, err = polite.Wrap(old.HTTPClient, polite.Config{})
 		return old, err
 	}
 	for want, adopt := range map[int]func(*retryablehttp.Client) (*retryablehttp.Client, error){
-		maxFaults: migrate, oldClient().RetryMax + 1: migrateKeepingPolicy, multiplied: swapTransport,
+		oldClient().RetryMax + 1: migrate, multiplied: swapTransport,
 	} {
 		t.Run(fmt.Sprint(want, " attempts"), func(t *testing.T) {
 			t.Parallel()
@@ -59,67 +51,90 @@ func TestRetryableLoops(t *testing.T) {
 			client, err := adopt(oldClient())
 			require.NoError(t, err)
 
-			resp, err := client.Get(server.url)
-			require.NoError(t, err)
-			assert.Equal(t, "last", bodyOf(t, resp))
+			_, err = get(t.Context(), client.StandardClient(), server.url)
+			assert.ErrorContains(t, err, "giving up after 2 attempt(s)")
 			assert.Equal(t, want, server.count())
 		})
 	}
-}
-
-func TestRetryableKeepsCheckRetry(t *testing.T) {
-	t.Parallel()
-	old := oldClient()
-	old.RetryMax = 4
-	old.CheckRetry = func(_ context.Context, resp *http.Response, err error) (bool, error) {
-		if err != nil {
-			return false, err
-		}
-		body, err := io.ReadAll(resp.Body)
-		return string(body) == "pending", err
-	}
-	server := serve(t, reply(http.StatusNotFound, "pending"), reply(http.StatusOK, "pending"), reply(http.StatusBadGateway, "final"))
-	client, err := migrateKeepingPolicy(old)
-	require.NoError(t, err)
-
-	resp, err := client.Get(server.url)
-	require.NoError(t, err)
-	assert.Equal(t, "final", bodyOf(t, resp), "the hook has read it too")
-	assert.Equal(t, 3, server.count())
 }
 
 func TestRetryableWriteIsRepeatedOnlyWhenSafe(t *testing.T) {
 	t.Parallel()
 	server := serve(t, refuse(), reply(http.StatusInternalServerError, "may have run"))
 	old := oldClient()
-	old.RetryMax = 4
-	logged := 0
-	old.RequestLogHook = func(retryablehttp.Logger, *http.Request, int) { logged++ }
-	client, err := migrateKeepingPolicy(old)
+	old.RetryMax, old.ErrorHandler = 4, retryablehttp.PassthroughErrorHandler
+	client, err := migrate(old)
 	require.NoError(t, err)
 
 	resp, err := client.Post(server.url, "text/plain", []byte("order"))
 	require.NoError(t, err)
 	assert.Equal(t, "may have run", bodyOf(t, resp))
 	server.assertRepeated(t, 2, "order")
-	assert.Equal(t, 1, logged, "once a call, not once an attempt")
 }
 
-func TestRetryableErrorHandlerSeesOnlyErrors(t *testing.T) {
+// go-retryablehttp rewinds a file for each try, while net/http may still be
+// sending it after an early answer.
+func TestRetryableUploadIsIntact(t *testing.T) {
 	t.Parallel()
-	server := serve(t, reply(http.StatusBadGateway, "last"), hangUp)
-	handled := errors.New("handled")
-	old := oldClient()
-	old.RetryMax = 0
-	old.ErrorHandler = func(*http.Response, error, int) (*http.Response, error) { return nil, handled }
-	client, err := migrateKeepingPolicy(old)
-	require.NoError(t, err)
+	want := make([]byte, 1<<20)
+	for i := range want {
+		want[i] = byte(i / 4099)
+	}
+	for name, upload := range map[string]func(*retryablehttp.Client, string, io.ReadSeeker) (*http.Response, error){
+		"its own request": func(c *retryablehttp.Client, url string, file io.ReadSeeker) (*http.Response, error) {
+			return c.Post(url, "", file)
+		},
+		"standard request": func(c *retryablehttp.Client, url string, file io.ReadSeeker) (*http.Response, error) {
+			req, _ := http.NewRequest(http.MethodPut, url, struct {
+				io.ReadSeeker
+				io.Closer
+			}{file, http.NoBody})
+			req.ContentLength = int64(len(want))
+			return c.StandardClient().Do(req)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			file := &stallingFile{ReadSeeker: bytes.NewReader(want), stalled: make(chan struct{})}
+			var refused atomic.Bool
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+				if refused.Swap(true) {
+					if got, _ := io.ReadAll(req.Body); !bytes.Equal(got, want) {
+						_, _ = io.WriteString(w, "corrupt")
+					}
+					return
+				}
+				conn, _, _ := http.NewResponseController(w).Hijack()
+				defer func() { _ = conn.Close() }()
+				<-file.stalled
+				_, _ = io.WriteString(conn, "HTTP/1.1 429 x\r\nRetry-After-Ms: 1\r\nContent-Length: 0\r\n\r\n")
+				_, _ = io.Copy(io.Discard, conn)
+			}))
+			defer server.Close()
+			client, err := migrate(oldClient())
+			require.NoError(t, err)
 
-	resp, err := client.Get(server.url)
-	require.NoError(t, err)
-	assert.Equal(t, "last", bodyOf(t, resp))
-	_, err = client.Get(server.url)
-	assert.ErrorIs(t, err, handled)
+			resp, err := upload(client, server.URL, file)
+			require.NoError(t, err)
+			assert.Empty(t, bodyOf(t, resp))
+		})
+	}
+}
+
+// A stallingFile is on a network disk: its reads are slow, and the fifth slower.
+type stallingFile struct {
+	io.ReadSeeker
+	reads   atomic.Int32
+	stalled chan struct{}
+}
+
+func (f *stallingFile) Read(p []byte) (int, error) {
+	time.Sleep(5 * time.Millisecond)
+	if f.reads.Add(1) == 5 {
+		close(f.stalled)
+		time.Sleep(100 * time.Millisecond)
+	}
+	return f.ReadSeeker.Read(p)
 }
 
 func TestRetryableStandardClient(t *testing.T) {

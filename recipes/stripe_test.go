@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -113,6 +114,7 @@ func TestStripeLoopsDoNotMultiply(t *testing.T) {
 	server := serve(t, hangUp)
 	require.Error(t, createCustomer(t.Context(), stripeAt(t, server.url)))
 	server.assertRepeated(t, maxFaults, "name=Ada")
+	assert.Len(t, slices.Compact(server.sent("Idempotency-Key")), 1, "the SDK's key never changes")
 }
 
 func TestStripeOwnRetriesWouldMultiply(t *testing.T) {

@@ -2,51 +2,52 @@ package compare
 
 import (
 	"net/http"
-	"time"
+	"sync/atomic"
 
 	"github.com/polite/polite"
+	"github.com/polite/polite/bench/internal/job"
 	"github.com/polite/polite/bench/internal/peer"
 )
 
-// A contender builds one client's transport for a scenario.
+// A contender builds one client's transport.
 type contender struct {
 	name  string
-	build func(base http.RoundTripper, s scenario) http.RoundTripper
+	build func(base http.RoundTripper) http.RoundTripper
 }
 
-// gap is the spacing of the rate that clients are given, or 0 for none.
-func (s scenario) gap() time.Duration {
-	if s.told == 0 {
-		return 0
-	}
-	return s.server.Window / time.Duration(s.told)
-}
-
-// plain sends each call once.
-func plain() contender {
-	return contender{"plain client", func(base http.RoundTripper, _ scenario) http.RoundTripper { return base }}
-}
-
-// ours is polite with its defaults, and the rate if the scenario gives one.
+// ours is polite with its defaults.
 func ours() contender {
-	return contender{"polite", func(base http.RoundTripper, s scenario) http.RoundTripper {
-		config := polite.Config{Base: base}
-		if s.told != 0 {
-			config.Default.Rates = []polite.Rate{{N: s.told, Per: s.server.Window}}
-		}
-		transport, err := polite.New(config)
+	return contender{"polite", func(base http.RoundTripper) http.RoundTripper {
+		transport, err := polite.New(polite.Config{Base: base})
 		if err != nil {
-			panic(err) // a mistake in the scenario
+			panic(err) // the defaults are valid
 		}
 		return transport
 	}}
 }
 
-// plainRetry is go-retryablehttp, over x/time/rate if the scenario gives a rate.
-func plainRetry() contender {
-	return contender{"go-retryablehttp", func(base http.RoundTripper, s scenario) http.RoundTripper {
-		return peer.Retryable(peer.Paced(base, s.gap()))
-	}}
+// plain sends each call once.
+func plain() contender {
+	return contender{"plain client", func(base http.RoundTripper) http.RoundTripper { return base }}
+}
+
+func plainRetry() contender { return contender{"go-retryablehttp", peer.Retryable} }
+
+// contenders is polite, a plain client and the peers.
+func contenders() []contender {
+	return []contender{ours(), plain(), plainRetry(), {"failsafe-go", peer.Failsafe}, {"AWS adaptive", peer.AWS}}
+}
+
+// several returns n transports, or at least one, that take the calls in turn.
+func (c contender) several(n int, base http.RoundTripper) http.RoundTripper {
+	clients := make([]http.RoundTripper, max(n, 1))
+	for i := range clients {
+		clients[i] = c.build(base)
+	}
+	var calls atomic.Int64
+	return job.Func(func(req *http.Request) (*http.Response, error) {
+		return clients[int(calls.Add(1))%len(clients)].RoundTrip(req)
+	})
 }
 
 func names(all []contender) (names []string) {
@@ -54,19 +55,4 @@ func names(all []contender) (names []string) {
 		names = append(names, c.name)
 	}
 	return names
-}
-
-// contenders is polite, a plain client and the peers.
-func contenders() []contender {
-	return []contender{
-		ours(),
-		plain(),
-		plainRetry(),
-		{"failsafe-go", func(base http.RoundTripper, s scenario) http.RoundTripper {
-			return peer.Failsafe(base, s.gap())
-		}},
-		{"AWS adaptive", func(base http.RoundTripper, s scenario) http.RoundTripper {
-			return peer.AWS(peer.Paced(base, s.gap()))
-		}},
-	}
 }

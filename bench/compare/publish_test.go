@@ -6,9 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,71 +14,39 @@ import (
 	"github.com/polite/polite/bench/internal/report"
 )
 
-var (
-	update = flag.Bool("update", false, "write the results into docs/ and the README")
-	quick  = flag.Bool("quick", false, "run only polite and the plain client in TestPeers")
+var update = flag.Bool("update", false, "write the results into docs/ and the README")
+
+const (
+	draws = 20 // from each group
+	seeds = 3  // runs of a fixed set-up, of which a figure is the mean
 )
 
-// TestPeers makes every table at once, since the losses and the README's summary
-// draw on all of them. A part of it can be run, but not published.
 func TestPeers(t *testing.T) {
-	all := contenders()
-	if *quick {
-		require.False(t, *update, "the page needs every client")
-		all = all[:2]
+	ts := newTables(contenders())
+	for _, g := range groups() {
+		ts.add(g, g.rows(t, ts.all, *seed, draws))
 	}
-	var everything []row
-	summary := report.Table{append([]string{"Calls served / refusals"}, names(all)...)}
-	summarize := func(title, anchor string, rows []row) {
-		if len(rows) > 0 {
-			summary.Add(append([]string{fmt.Sprintf("[%s](docs/benchmarks.md#%s)", title, anchor)}, overall(rows)...)...)
-			everything = append(everything, rows...)
-		}
-	}
-	runAll := func(t *testing.T, name string, f func(*testing.T)) {
-		ran := false
-		t.Run(name, func(t *testing.T) {
-			ran = true
-			f(t)
-		})
-		require.True(t, ran || !*update, "the page needs every case")
-	}
+	report.Headline(t, *update, "peers", ts.means.String())
+	report.Headline(t, *update, "losses", fmt.Sprintf("%d of the %d draws", ts.lost, ts.draws))
+	report.Publish(t, *update, "worst", ts.worst.String())
+	report.Publish(t, *update, "losses", ts.losses.String())
+}
 
-	for _, f := range families() {
-		runAll(t, f.section, func(t *testing.T) {
-			var rows []row
-			table := report.Table{append([]string{"Served / refusals / time"}, names(all)...)}
-			for _, s := range f.situations {
-				runAll(t, s.name, func(t *testing.T) { rows = append(rows, s.rows(t, all)...) })
+func TestDialogue(t *testing.T) {
+	table := report.Table{{"Served / mean time", "Dialogue, as published", ours().name, plain().name}}
+	for _, dc := range dialogue() {
+		cells := []string{dc.name, dc.published}
+		for _, c := range []contender{ours(), plain()} {
+			var mean result
+			for seed := range uint64(seeds) {
+				r := dc.simulate(t, c, seed)
+				mean.served, mean.time = mean.served+r.served/seeds, mean.time+r.time/seeds
 			}
-			for _, w := range rows {
-				table.Add(w.cells()...)
-			}
-			report.Publish(t, *update, f.section, table.String())
-			summarize(f.title, strings.ReplaceAll(strings.ToLower(f.title), " ", "-"), rows)
-		})
-	}
-	runAll(t, "jobs", func(t *testing.T) {
-		board := newScoreboard(all)
-		for _, g := range groups() {
-			runAll(t, g.name, func(t *testing.T) {
-				var scores [][]score
-				for _, s := range g.scenarios {
-					scores = append(scores, measure(t, s, all))
-				}
-				board.add(g, scores)
-			})
+			cells = append(cells, fmt.Sprintf("%s / %.2f s", report.Percent(mean.served, 0), mean.time.Seconds()))
 		}
-		report.Publish(t, *update, "jobs", board.String())
-		report.Headline(t, *update, "jobs", fmt.Sprintf("%d of %d, and the best of the others in %d",
-			board.met[0], len(board.rows), slices.Max(board.met[1:])))
-		summarize("Bulk jobs", "bulk-jobs", board.rows)
-	})
-
-	lost := losses(all, everything)
-	report.Publish(t, *update, "losses", lost.String())
-	report.Headline(t, *update, "peers", summary.String())
-	report.Headline(t, *update, "losses", fmt.Sprintf("%d of the %d cases", len(lost)-1, len(everything)))
+		table.Add(cells...)
+	}
+	report.Publish(t, *update, "dialogue", table.String())
 }
 
 func TestHeroku(t *testing.T) {

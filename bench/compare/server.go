@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/polite/polite/bench/internal/job"
@@ -99,24 +98,6 @@ func forEachToken(s server) server {
 			own, _ := servers.LoadOrStore(req.Header.Get("Authorization"), s(seed))
 			return own.(http.RoundTripper).RoundTrip(req)
 		})
-	}
-}
-
-// slots serves n requests at a time, and gives any more a bare 429.
-func slots(n int64, serviceTime time.Duration) server {
-	return func(seed uint64) http.RoundTripper {
-		var busy atomic.Int64
-		return simple(api.Config{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			defer busy.Add(-1)
-			if busy.Add(1) > n {
-				w.WriteHeader(http.StatusTooManyRequests)
-				return
-			}
-			select {
-			case <-time.After(serviceTime):
-			case <-r.Context().Done():
-			}
-		})})(seed)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/http"
-	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -42,63 +41,10 @@ func (o outcome) total() (sum api.Counts) {
 
 func simulate(t *testing.T, s scenario, c contender, seed uint64) (o outcome) {
 	synctest.Test(t, func(t *testing.T) {
-		s.server.Latency, s.server.Jitter, s.server.Seed = latency, jitter, seed
-		limited := func(uint64) http.RoundTripper { return s.start() }
-		o = s.run(t.Context(), split(atRandom(s.noise), failing(http.StatusTooManyRequests, ""), limited)(seed), c)
+		time.Sleep(time.Duration(rand.New(rand.NewPCG(seed, 1)).Int64N(int64(second)))) // off the clock's whole seconds
+		o = s.run(t.Context(), simple(s.server)(seed), c)
 	})
 	return o
-}
-
-// ideal is how long s takes when the server holds each request until it fits,
-// instead of refusing it.
-func ideal(t *testing.T, s scenario, seed uint64) (took time.Duration) {
-	synctest.Test(t, func(t *testing.T) {
-		serviceTime := s.server.ServiceTime
-		s.server.ServiceTime, s.server.Seed = 0, seed
-		s.server.Dialect = api.OpenAI // the one that gives the wait in milliseconds
-		server := s.start()
-		turn := make(chan struct{}, 1)
-		holding := job.Func(func(req *http.Request) (*http.Response, error) {
-			const oneWay = latency/2 + jitter/4
-			time.Sleep(oneWay)
-			defer time.Sleep(serviceTime + oneWay)
-			turn <- struct{}{}
-			defer func() { <-turn }()
-			for {
-				resp, err := server.RoundTrip(req)
-				if !peer.Refused(resp) {
-					return resp, err
-				}
-				wait, err := strconv.Atoi(resp.Header.Get("Retry-After-Ms"))
-				if err != nil {
-					return nil, err
-				}
-				time.Sleep(time.Duration(wait) * ms)
-			}
-		})
-		took = s.run(t.Context(), holding, plain()).took
-	})
-	return took
-}
-
-// start returns the scenario's server at the moment that the job begins: a
-// seeded part of the way through its window, and off the clock's whole seconds.
-func (s scenario) start() http.RoundTripper {
-	random := rand.New(rand.NewPCG(s.server.Seed, 1))
-	time.Sleep(time.Duration(random.Int64N(int64(second))))
-	before := api.New(s.server)
-	s.server.Limit = cmp.Or(s.then, s.server.Limit)
-	after := api.New(s.server)
-	if !s.server.StartSpent {
-		time.Sleep(time.Duration(random.Float64() * float64(s.server.Window)))
-	}
-	change := time.Now().Add(minute)
-	return job.Func(func(req *http.Request) (*http.Response, error) {
-		if s.then != 0 && time.Now().After(change) {
-			return after.RoundTrip(req)
-		}
-		return before.RoundTrip(req)
-	})
 }
 
 func (s scenario) run(ctx context.Context, server http.RoundTripper, c contender) outcome {
@@ -128,7 +74,7 @@ func (s scenario) run(ctx context.Context, server http.RoundTripper, c contender
 	})
 	transports := make([]http.RoundTripper, max(s.clients, 1))
 	for i := range transports {
-		transports[i] = c.build(watched, s)
+		transports[i] = c.build(watched)
 	}
 	o.failed = job.Job{URL: "http://api.test/items", Calls: s.calls, Workers: cmp.Or(s.workers, 32)}.Run(ctx, transports...)
 	o.took = time.Since(start)

@@ -6,7 +6,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,29 +22,7 @@ import (
 type result struct {
 	served  float64       // per call
 	refused float64       // attempts that were refused or failed, per call
-	time    time.Duration // a job's, or the 95th percentile of a service's served calls
-}
-
-// servedAll allows for the rounding in a mean.
-func (r result) servedAll() bool { return r.served > 1-1e-9 }
-
-// rows returns each stream's mean results.
-func (s situation) rows(t *testing.T, all []contender) []row {
-	rows := make([]row, len(s.streams))
-	for i, stream := range s.streams {
-		rows[i] = row{strings.TrimSuffix(s.name+": "+stream.name, ": "), stream.isJob(), make([]result, len(all))}
-	}
-	for j, c := range all {
-		for seed := range uint64(seeds) {
-			for i, r := range s.simulate(t, c, seed) {
-				mean := &rows[i].results[j]
-				mean.served += r.served / seeds
-				mean.refused += r.refused / seeds
-				mean.time += r.time / seeds
-			}
-		}
-	}
-	return rows
+	time    time.Duration // a job's, or the median of a service's served calls
 }
 
 func (s situation) simulate(t *testing.T, c contender, seed uint64) []result {
@@ -58,14 +35,14 @@ func (s situation) simulate(t *testing.T, c contender, seed uint64) []result {
 		time.Sleep(time.Duration(random.Int64N(int64(10 * second))))
 
 		refusals := make([]atomic.Int64, len(s.streams))
-		client := c.build(job.Func(func(req *http.Request) (*http.Response, error) {
+		client := c.several(s.clients, job.Func(func(req *http.Request) (*http.Response, error) {
 			resp, err := server.RoundTrip(req.Clone(req.Context())) // which it may change
 			if err == nil && !served(resp) {
 				i, _ := strconv.Atoi(req.UserAgent())
 				refusals[i].Add(1)
 			}
 			return resp, err
-		}), scenario{})
+		}))
 
 		var running sync.WaitGroup
 		for i, stream := range s.streams {
@@ -76,6 +53,7 @@ func (s situation) simulate(t *testing.T, c contender, seed uint64) []result {
 			})
 		}
 		running.Wait()
+		time.Sleep(minute) // for the server to finish what its callers gave up on
 	})
 	return results
 }
@@ -112,27 +90,16 @@ func (s stream) through(client http.RoundTripper, userAgent string) http.RoundTr
 	})
 }
 
-func (s stream) isJob() bool { return s.workers > 0 }
-
 func (s stream) run(ctx context.Context, transport http.RoundTripper, seed uint64) (r result, calls int) {
 	const url = "http://api.test"
 	if s.isJob() {
 		start := time.Now()
-		failed := job.Job{URL: url, Calls: s.calls, Workers: s.workers}.Run(ctx, transport)
+		failed := job.Job{URL: url, Calls: s.calls, Workers: s.workers, Timeout: s.deadline}.Run(ctx, transport)
 		return result{served: 1 - float64(failed)/float64(s.calls), time: time.Since(start)}, s.calls
 	}
 
-	service := job.Service{URL: url, Deadline: deadline, Seed: seed, Phases: []job.Phase{{PerSecond: s.perSecond, Lasts: s.lasts}}}
+	service := job.Service{URL: url, Deadline: s.deadline, Seed: seed, Phases: []job.Phase{{PerSecond: s.perSecond, Lasts: s.lasts}}}
 	all := service.Run(ctx, transport)
-	var times []time.Duration
-	for _, call := range all {
-		if call.Served {
-			times = append(times, call.Took)
-		}
-	}
-	if len(times) > 0 {
-		slices.Sort(times)
-		r = result{served: float64(len(times)) / float64(len(all)), time: times[len(times)*95/100]}
-	}
-	return r, len(all)
+	times := job.ServedTimes(all)
+	return result{served: float64(len(times)) / float64(len(all)), time: job.Percentile(times, 50)}, len(all)
 }

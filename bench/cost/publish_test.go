@@ -21,22 +21,20 @@ func TestCost(t *testing.T) {
 	if !*update {
 		t.Skip("the table is made only with -update; -bench . runs the same benchmarks")
 	}
-	table := report.Table{{"Each call", "polite", "go-retryablehttp + x/time/rate", "polite's time against theirs"}}
+	table := report.Table{{"Each call", "polite", "go-retryablehttp + x/time/rate"}}
 	cell := func(r testing.BenchmarkResult) string {
 		return fmt.Sprintf("%d ns, %d allocs", r.NsPerOp(), r.AllocsPerOp())
 	}
 	require.NoError(t, flag.Set("test.benchtime", "200ms"))
 	for _, w := range workloads() {
 		us, them := medianPair(t, w.run)
-		if w.id == "get" {
-			report.Headline(t, true, "cost", cell(us)+", against "+cell(them))
-		}
-		table.Add(w.about, cell(us), cell(them), report.Percent(ratio(us, them), 0))
+		table.Add(w.about, cell(us), cell(them))
 	}
 	us, them := medianPair(t, idleHost)
-	table.Add("Memory for an idle host", fmt.Sprintf("%.0f B", us.Extra["B/host"]), fmt.Sprintf("%.0f B", them.Extra["B/host"]), "")
+	table.Add("Memory for an idle host", fmt.Sprintf("%.0f B", us.Extra["B/host"]), fmt.Sprintf("%.0f B", them.Extra["B/host"]))
 	with, without := loopback(t)
-	table.Add("Over loopback sockets, beside bare net/http", fmt.Sprintf("%.0f calls/s", with), fmt.Sprintf("%.0f calls/s, bare", without), report.Percent(with/without, 0)+" of the speed")
+	table.Add("Over loopback sockets, beside bare net/http", fmt.Sprintf("%.0f calls/s", with), fmt.Sprintf("%.0f calls/s, bare", without))
+	report.Headline(t, true, "cost", report.Percent(with/without, 0))
 	report.Publish(t, true, "cost", table.String())
 }
 
@@ -44,7 +42,7 @@ func TestCost(t *testing.T) {
 // pair of runs with the median ratio. A shared machine's speed can halve from one
 // second to the next, so only short runs that are neighbours can be compared.
 func medianPair(t *testing.T, run func(*testing.B, client)) (us, them testing.BenchmarkResult) {
-	const fewest, lasts = 3, 20 * time.Second
+	const fewest, lasts = 3, 8 * time.Second
 	type pair struct{ us, them testing.BenchmarkResult }
 	measure := func(c client) testing.BenchmarkResult {
 		var failed bool

@@ -13,25 +13,29 @@ import (
 
 	"github.com/polite/polite"
 	"github.com/polite/polite/internal/fleettest"
+	"github.com/polite/polite/politefile"
 	"github.com/polite/polite/politeredis"
 )
 
 const ours, theirs = "politeredis", "redis_rate"
 
-func TestMain(m *testing.M) {
-	fleettest.Main(m, func(c fleettest.Client, cfg polite.Config) (http.RoundTripper, error) {
-		client := redis.NewClient(&redis.Options{Addr: c.Redis[0]})
-		if c.Name == theirs {
-			r := c.Rates[0]
-			return &limited{cfg.Base, redis_rate.NewLimiter(client), redis_rate.Limit{Rate: r.N, Period: r.Per, Burst: r.Burst}}, nil
-		}
-		store, err := politeredis.New(client, politeredis.Config{})
-		if err != nil {
-			return nil, err
-		}
-		cfg.Store, cfg.FleetSize = store, fleettest.Processes
-		return polite.New(cfg)
-	})
+func TestMain(m *testing.M) { fleettest.Main(m, build) }
+
+func build(c fleettest.Client, cfg polite.Config) (_ http.RoundTripper, err error) {
+	switch {
+	case c.Name == theirs:
+		r, limiter := c.Rates[0], redis_rate.NewLimiter(redis.NewClient(&redis.Options{Addr: c.Redis[0]}))
+		return &limited{cfg.Base, limiter, redis_rate.Limit{Rate: r.N, Period: r.Per, Burst: r.Burst}}, nil
+	case c.File != "":
+		cfg.Store, err = politefile.New(c.File)
+	case len(c.Redis) > 0:
+		cfg.FleetSize = fleettest.Processes
+		cfg.Store, err = politeredis.New(redis.NewClient(&redis.Options{Addr: c.Redis[0]}), politeredis.Config{})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return polite.New(cfg)
 }
 
 // limited makes a client of redis_rate, which only says yes or no: each call asks,

@@ -24,7 +24,7 @@ var update = flag.Bool("update", false, "write the results into docs/")
 
 func publish(t *testing.T, section string, table report.Table) {
 	t.Helper()
-	report.PublishOn(t, *update, "fleets.md", section, table.String())
+	report.Publish(t, *update, "fleet-"+section, table.String())
 }
 
 // runTime is long for the published figures, and otherwise only shows that they can be made.
@@ -109,7 +109,7 @@ func TestTenThousandASecond(t *testing.T) {
 
 func TestScriptCost(t *testing.T) {
 	const leases = 2000
-	table := report.Table{{"Processes on the quota", "Redis's time for a lease", "Size of the key's value"}}
+	table := report.Table{{"Processes on the quota", "Redis's time for a request", "Size of the key's value"}}
 	for _, members := range []int{8, 100, 1000} {
 		server := fleettest.StartRedis(t)
 		client := redis.NewClient(&redis.Options{Addr: server.Addr})

@@ -44,6 +44,10 @@ func ours(name string, rates ...polite.Rate) client {
 	}}
 }
 
+func plain() client {
+	return client{"plain client", func(_ *testing.T, base http.RoundTripper) http.RoundTripper { return base }}
+}
+
 type trial struct {
 	limiter    string
 	start      server

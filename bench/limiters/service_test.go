@@ -58,8 +58,7 @@ func (y tally) cells() (cells []string) {
 // same arrivals at the same time, so that a busy machine slows them alike.
 func TestServiceBesideAPlainClient(t *testing.T) {
 	statuses := []int{http.StatusTooManyRequests, http.StatusServiceUnavailable}
-	plain := client{"plain client", func(_ *testing.T, base http.RoundTripper) http.RoundTripper { return base }}
-	clients := [2]client{ours("polite"), plain}
+	clients := [2]client{ours("polite"), plain()}
 
 	tallies := make([][2]tally, len(statuses))
 	var runs []func()

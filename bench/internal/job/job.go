@@ -14,8 +14,9 @@ import (
 // A Job is what to call, and how hard.
 type Job struct {
 	URL     string
-	Calls   int // in all
-	Workers int // for each transport
+	Calls   int           // in all
+	Workers int           // for each transport
+	Timeout time.Duration // of each call, or 0
 }
 
 // Run shares the calls among the workers of all transports, and returns how
@@ -24,7 +25,7 @@ func (j Job) Run(ctx context.Context, transports ...http.RoundTripper) (failed i
 	var started, failures atomic.Int64
 	var workers sync.WaitGroup
 	for _, transport := range transports {
-		client := &http.Client{Transport: transport}
+		client := &http.Client{Transport: transport, Timeout: j.Timeout}
 		for range j.Workers {
 			workers.Go(func() {
 				for ctx.Err() == nil && started.Add(1) <= int64(j.Calls) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 )
@@ -28,6 +29,24 @@ type Call struct {
 	Phase  int
 	Served bool // with a 200, in time
 	Took   time.Duration
+}
+
+// ServedTimes returns how long each of the calls that were served took.
+func ServedTimes(calls []Call) (times []time.Duration) {
+	for _, call := range calls {
+		if call.Served {
+			times = append(times, call.Took)
+		}
+	}
+	return times
+}
+
+// Percentile returns the pth of times, or 0 if there are none.
+func Percentile(times []time.Duration, p int) time.Duration {
+	if len(times) == 0 {
+		return 0
+	}
+	return slices.Sorted(slices.Values(times))[len(times)*p/100]
 }
 
 // Run returns once every call has ended.

@@ -17,7 +17,6 @@ import (
 	"github.com/failsafe-go/failsafe-go"
 	"github.com/failsafe-go/failsafe-go/adaptivethrottler"
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
-	"github.com/failsafe-go/failsafe-go/ratelimiter"
 	"github.com/hashicorp/go-retryablehttp"
 	"golang.org/x/time/rate"
 
@@ -67,9 +66,8 @@ func Retryable(base http.RoundTripper) http.RoundTripper {
 }
 
 // Failsafe is failsafe-go's HTTP retry policy around its adaptive throttler,
-// around its own smooth rate limiter if gap is not zero. The throttler draws
-// fewer refusals in all than retries alone or with a circuit breaker.
-func Failsafe(base http.RoundTripper, gap time.Duration) http.RoundTripper {
+// which draws fewer refusals in all than retries alone or with a circuit breaker.
+func Failsafe(base http.RoundTripper) http.RoundTripper {
 	refused := func(resp *http.Response, _ error) bool { return Refused(resp) }
 	policies := []failsafe.Policy[*http.Response]{
 		failsafehttp.NewRetryPolicyBuilder().
@@ -79,9 +77,6 @@ func Failsafe(base http.RoundTripper, gap time.Duration) http.RoundTripper {
 			WithJitterFactor(0.1).
 			Build(),
 		adaptivethrottler.NewBuilder[*http.Response]().HandleIf(refused).Build(),
-	}
-	if gap > 0 {
-		policies = append(policies, ratelimiter.NewSmoothBuilderWithMaxRate[*http.Response](gap).WithMaxWaitTime(time.Hour).Build())
 	}
 	return failsafehttp.NewRoundTripper(base, policies...)
 }

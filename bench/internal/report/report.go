@@ -37,16 +37,10 @@ func (t Table) String() string {
 // also replace the named section of the page, unless the test has failed.
 func Publish(t *testing.T, update bool, section, text string) {
 	t.Helper()
-	PublishOn(t, update, "benchmarks.md", section, text)
-}
-
-// PublishOn is Publish for another page under docs.
-func PublishOn(t *testing.T, update bool, name, section, text string) {
-	t.Helper()
 	text += fmt.Sprintf("\nMeasured on %s, %d cores, %s/%s, %s.\n",
 		cpuid.CPU.BrandName, runtime.GOMAXPROCS(0), runtime.GOOS, runtime.GOARCH, runtime.Version())
 	t.Log("\n" + text)
-	write(t, update, Docs+name, section, "\n\n"+text+"\n")
+	write(t, update, Docs+"benchmarks.md", section, "\n\n"+text+"\n")
 }
 
 // Headline is Publish for the README, where text may be a table or a few words

@@ -1,0 +1,7 @@
+//go:build slow
+
+package compare
+
+import "testing"
+
+func TestManyDraws(t *testing.T) { noBadSurprise(t, 40) }

@@ -14,7 +14,7 @@ linters:
   exclusions:
     rules:
       # These errors begin with the name of the field at fault.
-      - {path: ^settings\.go$, linters: [staticcheck], text: ST1005}
+      - {path: ^(settings|policy)\.go$, linters: [staticcheck], text: ST1005}
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

@@ -5,7 +5,7 @@ go 1.26.0
 replace github.com/polite/polite => ../
 
 require (
-	github.com/polite/polite v0.0.0-20261231052146-0eb0cb9f9f36
+	github.com/polite/polite v0.0.0-20261231055402-151ea6fc2d06
 	github.com/stretchr/testify v1.12.1
 	go.yaml.in/yaml/v3 v3.0.6
 )

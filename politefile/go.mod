@@ -7,7 +7,7 @@ replace github.com/polite/polite => ../
 require (
 	github.com/fxamacker/cbor/v2 v2.10.0
 	github.com/gofrs/flock v0.13.2
-	github.com/polite/polite v0.0.0-20261231052146-0eb0cb9f9f36
+	github.com/polite/polite v0.0.0-20261231055402-151ea6fc2d06
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -8,7 +8,7 @@ replace (
 )
 
 require (
-	github.com/polite/polite v0.0.0-20261231052146-0eb0cb9f9f36
+	github.com/polite/polite v0.0.0-20261231055402-151ea6fc2d06
 	github.com/polite/polite/politeconfig v0.0.0
 	github.com/stretchr/testify v1.12.1
 )

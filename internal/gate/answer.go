@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"slices"
 	"time"
 
 	"github.com/polite/polite/internal/dialect"
@@ -70,4 +71,9 @@ type Advice struct {
 	Probe      bool // the attempt was the first after a hold
 	Uncounted  bool // it only showed the others that the trouble lasts, so the default MaxAttempts ignores it
 	Yield      bool // the call goes to the back of the queue, so that another is tried next
+}
+
+// Spent reports whether a says that nothing is left of some quota.
+func (a *Answer) Spent() bool {
+	return slices.ContainsFunc(a.Readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
 }

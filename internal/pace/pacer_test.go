@@ -82,3 +82,17 @@ func TestNoPaceIsLearnedWhenThatIsTurnedOff(t *testing.T) {
 	w.options = func(o *gate.Options) { o.Refusals, o.MinBackoff = false, 100*time.Millisecond }
 	assert.Greater(t, w.play(polite).refused, 3*learned.refused)
 }
+
+func TestJobSoonOutrunsALongThrottleThatHasPassed(t *testing.T) {
+	server := during(minute, 10*minute, limits(leakyBucket, 1, 5*sec, silent), limits(tokenBucket, 20, sec, silent))
+	w := world{server: server, calls: 4000, workers: 4}
+	ideal := w.idealTime()
+	for range 10 {
+		assert.Less(t, w.play(polite).took, ideal+200*sec)
+	}
+}
+
+func TestCapStaysAtTheNumberOfSlots(t *testing.T) {
+	w := world{server: hasSlots(10, tooMany), work: 6 * sec, calls: 3000, workers: 40}
+	assert.Greater(t, speed(w.play(polite), w.idealTime()), 0.95)
+}

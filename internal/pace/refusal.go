@@ -1,10 +1,8 @@
 package pace
 
 import (
-	"slices"
 	"time"
 
-	"github.com/polite/polite/internal/dialect"
 	"github.com/polite/polite/internal/gate"
 	"github.com/polite/polite/internal/limit"
 	"github.com/polite/polite/internal/mono"
@@ -61,11 +59,10 @@ func (p *Pacer) refused(c *gate.Call, a *gate.Answer) gate.Advice {
 func (p *Pacer) chances(c *gate.Call, a *gate.Answer, learn bool) (usual, tolerated float64) {
 	s := &p.search
 	tolerated = s.tolerance.at(a.At)
-	spent := slices.ContainsFunc(a.Readings, func(r dialect.Reading) bool { return r.Remaining <= 0 })
 	// A named wait is taken to be for all calls, unless that would cost them dearly
 	// or has been wrong before.
 	doubted := learn && (c.Hurried() || s.trial.convicted)
-	forAll := (a.Wait > 0 || spent) && !doubted
+	forAll := (a.Wait > 0 || a.Spent()) && !doubted
 	if forAll || !p.routes.anyServed() {
 		return tolerated, tolerated
 	}

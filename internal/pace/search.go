@@ -14,6 +14,11 @@ const (
 	// least for leastRest. So it outlives its cause by at most half as long again.
 	leastRest = 15 * time.Second
 
+	// A pace that is throttled times under one that was kept up is likely to be passing
+	// trouble, and dear if it has passed. Its rests are throttledHaste times shorter.
+	throttled      = 8
+	throttledHaste = 4
+
 	// One that spent a window is followed by a rest of retestWorth times the hold that it cost.
 	retestWorth = 6
 
@@ -35,6 +40,7 @@ type belief struct {
 	tolerance tolerance
 	halvings  float64   // of burstTime, for bursts that were refused
 	since     mono.Time // when the pace was found, or last fell steeply
+	peak      float64   // the highest goodput of a long, fair cycle
 }
 
 // A search finds a pace, and spaces calls by it.
@@ -120,6 +126,9 @@ func (s *search) sent(c *gate.Call, probe bool) {
 	case !now.Before(s.retestAt) && s.current.admitted > 0:
 		s.retest(c)
 	}
+	if cy := &s.current; cy.fair && cy.admitted >= leastRegain {
+		s.peak = max(s.peak, cy.goodput(now))
+	}
 	s.last = now
 	s.current.admitted++
 	s.sharing.untold.Sent++
@@ -177,9 +186,18 @@ func (s *search) counted(c *gate.Call, first uint64) bool {
 	case !cy.begun(), c.Seq < cy.first:
 		return true
 	case cy.shared: // the row is only this member's
-		return cy.fair && (cy.admitted < 1 || c.Sent.Sub(cy.began) < leasesRunOut)
+		return cy.fair && (cy.admitted < 1 || c.Sent.Sub(s.slowed()) < leasesRunOut)
 	}
 	return cy.fair && first <= cy.first
+}
+
+// slowed returns when the pace last fell. That of a retest falls once, however often
+// its cycle is reopened.
+func (s *search) slowed() mono.Time {
+	if s.ended.retest {
+		return s.ended.stopped
+	}
+	return s.current.began
 }
 
 // stop ends the current cycle at c, which got a.
@@ -190,6 +208,9 @@ func (s *search) stop(c *gate.Call, a *gate.Answer) {
 	cy.stopped, cy.closed, cy.unavailable = c.Sent, c.Sent, a.Outcome == gate.Unavailable
 	if cy.retest = s.boost > 0; !cy.retest {
 		cy.pace = s.pace
+	}
+	if a.Spent() {
+		s.trial.cuts = 0 // the server has said that it is no chance
 	}
 	s.ended, s.before = cy, s.belief
 	s.current, s.boost, s.stopped = cycle{}, 0, true
@@ -234,7 +255,7 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 	}
 	s.curve = was.after(cy, s.trial.best, end)
 	if cy.retest && cy.admitted < scant {
-		s.pace, s.target = was.pace, s.pace
+		s.pace, s.target, s.regain = was.pace, s.pace, was.regain
 	}
 	if cy.retest && s.target < retestGain*was.pace {
 		s.curve = was.curve
@@ -246,15 +267,24 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 	if s.since.IsZero() || retestGain*s.target < cy.pace {
 		s.since = now
 	}
-	s.used, s.due, s.retestAt = now, now, now.Add(leastRest)
-	if now.Sub(s.starved) > leastRest {
-		s.retestAt = max(s.retestAt, now.Add(now.Sub(s.since)/2))
-		if cy.retest && cy.admitted >= scant {
-			s.retestAt = max(s.retestAt, now.Add(retestWorth*now.Sub(cy.stopped)))
-		}
-	}
+	s.used, s.due, s.retestAt = now, now, now.Add(s.rest(now))
 	if s.trial.futile(s.pace, losing) {
 		s.boost, s.since = max(4*s.trial.best, s.pace, 2), 0
 		s.trial.convict(&s.tolerance, now)
 	}
+}
+
+// rest returns the time from the end of a cycle to the next retest.
+func (s *search) rest(now mono.Time) time.Duration {
+	if now.Sub(s.starved) <= leastRest {
+		return leastRest
+	}
+	rest := now.Sub(s.since) / 2
+	if throttled*s.target < s.peak {
+		rest /= throttledHaste
+	}
+	if cy := &s.ended; cy.retest && cy.admitted >= scant {
+		rest = max(rest, retestWorth*now.Sub(cy.stopped))
+	}
+	return max(rest, leastRest)
 }

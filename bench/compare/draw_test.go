@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	api "github.com/polite/polite/politetest"
 )
 
 var seed = flag.Uint64("seed", 1, "the seed of the first random draw")
@@ -28,3 +30,11 @@ func noBadSurprise(t *testing.T, draws uint64) {
 }
 
 func TestFewDraws(t *testing.T) { noBadSurprise(t, 3) }
+
+func TestReplicasUseAWindowOfOneSecond(t *testing.T) {
+	c := limit(api.FixedWindow, 24, second, api.IETFDraft8)
+	c.ServiceTime = 400 * ms
+	calls := stream{request: getItem, perSecond: 72, lasts: minute, deadline: 2 * second}
+	got := situation{server: simple(c), streams: []stream{calls}, clients: 2}.simulate(t, ours(), 1)[0]
+	assert.Greater(t, got.served, 0.75*24/72)
+}

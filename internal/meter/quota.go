@@ -34,6 +34,7 @@ type quota struct {
 
 	limitVaries  bool // as it does from one model to another
 	seenAdmitted bool // it has been read on a call that was admitted
+	namesWaits   bool // a refusal has said how long to wait
 	untold       bool // it has been read since a store was last told
 }
 
@@ -82,12 +83,19 @@ const (
 	inSharedWindow              // take a portion of what is left
 	inSharedRefill              // go at a pace that follows its level
 	notEnforced                 // go beyond it, while that is admitted
+	unreadable                  // none: the pace is learned from refusals
 )
+
+// binds reports whether calls are kept within the quota.
+func (s state) binds() bool { return s != notEnforced && s != unreadable }
 
 func (q *quota) state(v view) state {
 	switch {
 	case q.enforcement.doubted:
 		return notEnforced
+	case v.shared && v.brief() && v.members <= 1 && q.namesWaits:
+		// Between rounding and strangers, a reading says less of the next call than refusals do.
+		return unreadable
 	case v.shared && v.shape != windowed:
 		return inSharedRefill
 	case v.shared:
@@ -123,7 +131,7 @@ func (q *quota) creditHold(v view, ch charge, now mono.Time) gate.Hold {
 	switch {
 	case state == notEnforced && credit < ch.cost:
 		return q.enforcement.hold(v)
-	case state == notEnforced:
+	case state == notEnforced, state == unreadable:
 		return gate.Hold{}
 	case v.asked && credit < ch.total():
 		return gate.Told(v.reset, gate.Quota)

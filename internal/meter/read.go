@@ -53,7 +53,7 @@ func (q *quota) read(c *gate.Call, a *gate.Answer, report *dialect.Reading, susp
 	}
 	q.obey(a)
 	understood := first || q.seenAdmitted && (!v.latest.reset.IsZero() || q.signs.shape != windowed)
-	return r.refused && understood && !unenforced
+	return r.refused && understood && !unenforced && q.state(q.view()) != unreadable
 }
 
 func (q *quota) readFirst(r *reading, refills bool) {
@@ -147,7 +147,7 @@ func (q *quota) changeLimit(to float64) {
 func (q *quota) obey(a *gate.Answer) {
 	if a.Outcome.Refusal() && a.Wait > 0 {
 		q.count.obey(a.At.Add(a.Wait))
-		q.window = window{}
+		q.window, q.namesWaits = window{}, true
 	}
 }
 

@@ -37,7 +37,7 @@ func (q *quota) easedPace(v view, ch charge, spread float64) float64 {
 	switch {
 	case state == inRefill && last:
 		return q.refill.rate + credit/max(toReset, v.rtt, time.Millisecond).Seconds()
-	case v.shape != windowed, state == notEnforced:
+	case v.shape != windowed, !state.binds():
 		return 0
 	case last && worthwhile && surely > 0:
 		return (credit*portion(v) + 1) / surely.Seconds()
@@ -80,7 +80,7 @@ func (r *ration) sent(at mono.Time, share float64, length time.Duration) {
 func (q *quota) hold(ch charge, now mono.Time, spread float64) gate.Hold {
 	v := q.view()
 	h := q.creditHold(v, ch, now)
-	if q.state(v) != notEnforced && v.shape == windowed && spread >= 0 {
+	if q.state(v).binds() && v.shape == windowed && spread >= 0 {
 		h = h.And(q.ration.hold(now, q.length()))
 	}
 	if pace := q.easedPace(v, ch, spread); pace > 0 {

@@ -73,7 +73,15 @@ func (s suite) typical(t *testing.T, server politetest.Config, c crew) result {
 	return runs[1]
 }
 
-func testOnePace(s suite) {
+func testOnePace(s suite) { s.compareWithOne(crew{processes: 8, distance: 50 * ms}) }
+
+// RunSlow runs the part of the suite that takes minutes: few processes, many, and
+// some that are killed.
+func RunSlow(t *testing.T, open func(*testing.T) Subject) {
+	suite{t, open}.compareWithOne(crew{processes: 2}, crew{processes: 32}, crew{processes: 8, lifetime: 20 * sec})
+}
+
+func (s suite) compareWithOne(crews ...crew) {
 	servers := []politetest.Config{
 		{Limit: 20, Algorithm: politetest.LeakyBucket, Dialect: politetest.RetryAfter},
 		{Limit: 20, Algorithm: politetest.TokenBucket},
@@ -83,7 +91,7 @@ func testOnePace(s suite) {
 	for i, server := range servers {
 		alone[i] = s.typical(s.t, server, crew{processes: 1})
 	}
-	for _, c := range []crew{{processes: 2}, {processes: 32}, {processes: 8, distance: 50 * ms}, {processes: 8, lifetime: 20 * sec}} {
+	for _, c := range crews {
 		s.t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
 			var slower, refusals float64
 			for i, server := range servers {

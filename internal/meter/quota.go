@@ -34,7 +34,7 @@ type quota struct {
 
 	limitVaries  bool // as it does from one model to another
 	seenAdmitted bool // it has been read on a call that was admitted
-	namesWaits   bool // a refusal has said how long to wait
+	dearWaits    bool // a refusal has named a wait to a call in a hurry
 	untold       bool // it has been read since a store was last told
 }
 
@@ -93,8 +93,8 @@ func (q *quota) state(v view) state {
 	switch {
 	case q.enforcement.doubted:
 		return notEnforced
-	case v.shared && v.brief() && v.members <= 1 && q.namesWaits:
-		// Between rounding and strangers, a reading says less of the next call than refusals do.
+	case v.shared && v.brief() && v.members <= 1 && q.dearWaits:
+		// Between rounding and strangers, going by the readings would lose calls.
 		return unreadable
 	case v.shared && v.shape != windowed:
 		return inSharedRefill

@@ -52,8 +52,12 @@ func (t *trial) weigh(cy *cycle, now mono.Time) {
 		t.acquit(cy, now)
 		return
 	}
+	if cy.fair {
+		t.best = max(t.best, cy.goodput(now))
+	}
 	if cy.refused > 1 && longRow(int(cy.refused), max(2*t.hazard(), background)) {
-		t.cuts, t.best, t.convicted = 0, 0, false // only a limit refuses so many together
+		// Only a limit refuses so many together, and it may have fallen during the cycle.
+		t.cuts, t.best, t.convicted = 0, 0, false
 	}
 	bad := 1.0
 	if !cy.held && cy.pace > 0 {
@@ -61,9 +65,6 @@ func (t *trial) weigh(cy *cycle, now mono.Time) {
 	}
 	t.seen = sample{fading*t.seen.all + cy.admitted + bad - 1, fading*t.seen.bad + bad}
 	t.cuts++
-	if cy.fair {
-		t.best = max(t.best, cy.goodput(now))
-	}
 }
 
 // futile reports whether the cuts, which have led to this pace, are doing no good.

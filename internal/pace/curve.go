@@ -30,6 +30,10 @@ const (
 	// scantKeep of its height.
 	scant     = 8
 	scantKeep = 0.6
+
+	// A retest also spends whatever the server had saved up, so its pace counts only
+	// if it is this many times the old one.
+	retestGain = 3
 )
 
 // A cycle is the calls from one refusal to the next.
@@ -77,9 +81,22 @@ func (cv *curve) grow() {
 	cv.pace *= 1 + min(3*headroom*x*x/cv.regain, fastestGrowth)
 }
 
-// after returns the curve to follow from now, when cy has ended in a refusal. The
+// following returns the curve to follow from now, when cy has ended in a refusal. The
 // recent cycles have had a goodput of best at most.
-func (cv curve) after(cy *cycle, best float64, now mono.Time) curve {
+func (cv curve) following(cy *cycle, best float64, now mono.Time) curve {
+	found := cv.measured(cy, best, now)
+	switch {
+	case cy.admitted == 0:
+	case cy.retest && cy.admitted < scant: // too few to go by, but cheap to climb to
+		cv.pace, cv.target = max(cv.pace, found.pace*cy.admitted/(2*scant)), max(cv.pace, found.pace)
+	case !cy.retest || found.target >= retestGain*cv.pace:
+		return found
+	}
+	return cv
+}
+
+// measured returns the curve that cy alone would call for.
+func (cv curve) measured(cy *cycle, best float64, now mono.Time) curve {
 	// The limit is no lower than safe, which counts all the time until now, and no
 	// higher than hoped, which counts only the time that the server asked for.
 	safe, hoped := cy.goodput(now), cy.goodput(cy.closed)
@@ -102,7 +119,7 @@ func (cv curve) after(cy *cycle, best float64, now mono.Time) curve {
 	case cy.held:
 		target = max(target, min(cv.target*scantKeep, safe*scant, failed*(1-cut)))
 	default:
-		safe = min(failed*(1-cut), best*(1-headroom))
+		safe = min(failed*(1-cut), max(safe, best)*(1-headroom))
 		target = max(target, safe)
 	}
 	// Under chance every cut is followed by another, and the fall must end somewhere.

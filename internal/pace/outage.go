@@ -40,6 +40,7 @@ func (p *Pacer) failed(c *gate.Call, a *gate.Answer) gate.Advice {
 	var advice gate.Advice
 	if a.Fault == gate.Bare503 {
 		p.bare503.met(now)
+		p.search.uncount(c)
 		advice.Unbudgeted = o.Refusals && o.OutageAfter > 0 && proven
 	}
 	switch {

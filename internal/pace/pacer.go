@@ -58,7 +58,12 @@ func (p *Pacer) Hold(c *gate.Call, now mono.Time) gate.Hold {
 		h = h.And(p.ramp.hold(p.history.flying))
 	}
 	if p.opts.Refusals {
-		h = h.And(p.search.hold(now)).And(p.ceiling.hold(&p.history, now))
+		h = h.And(p.ceiling.hold(&p.history, now))
+	}
+	// Each refused probe lowers the pace, which must not outdo losingProbeEvery.
+	urgentProbe := p.pause.cause == refused && p.pause.probe == 0 && p.losing(now)
+	if p.opts.Refusals && !urgentProbe {
+		h = h.And(p.search.hold(now))
 	}
 	if p.pause.cause == refused && p.outlasted() && p.pause.concerns(c) && h.Blocks(now) {
 		h.Denial = gate.MaxPause

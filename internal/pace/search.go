@@ -25,10 +25,6 @@ const (
 	// A retest starts at twice the pace, and doubles that every boostDoubling.
 	boostDoubling = 500 * time.Millisecond
 
-	// A retest also spends whatever the server had saved up, so its pace counts only
-	// if it is this many times the old one, and only as a target if few calls measured it.
-	retestGain = 3
-
 	// burstTime is the most unused time that calls in a hurry may make up for.
 	burstTime = 2 * time.Second
 )
@@ -243,7 +239,7 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 	}
 	cy, was := &s.ended, s.before
 	s.belief, s.stopped = was, false
-	if was.pace == 0 && !cy.fair && (cy.refused <= 1 || cy.admitted == 0 || cy.unavailable) {
+	if was.pace == 0 && (cy.admitted == 0 || !cy.fair && (cy.refused <= 1 || cy.unavailable)) {
 		return // it may be passing trouble, and the next cycle is a fair one
 	}
 	if !cy.retest && !cy.tolerated {
@@ -253,13 +249,7 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 	if !cy.shared { // other members may not have been idle
 		end = min(now, max(opened, s.even).Add(answerWait))
 	}
-	s.curve = was.after(cy, s.trial.best, end)
-	if cy.retest && cy.admitted < scant {
-		s.pace, s.target, s.regain = was.pace, s.pace, was.regain
-	}
-	if cy.retest && s.target < retestGain*was.pace {
-		s.curve = was.curve
-	}
+	s.curve = was.following(cy, s.trial.best, end)
 	// A burst may be refused at a pace that is right, so bursts are cut before the pace is.
 	if cy.pace > 0 && cy.stopped.Sub(s.early) < answerWait && s.burst().Seconds()*cy.pace >= 1 {
 		s.halvings, s.curve = was.halvings+1, was.curve

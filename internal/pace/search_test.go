@@ -28,3 +28,28 @@ func TestRetestThatIsRefusedAtOnceLeavesThePaceFreeToRise(t *testing.T) {
 	assert.InDelta(t, 0.2, s.pace, 0)
 	assert.InDelta(t, leastRegain, s.regain, 0)
 }
+
+func TestCycleThatAdmittedNothingSetsNoPace(t *testing.T) {
+	end := epoch.Add(30 * sec)
+	s := search{stopped: true, ended: cycle{began: epoch, stopped: end, closed: end, refused: 1, fair: true, held: true}}
+	s.resume(end.Add(sec), end.Add(sec), false)
+	assert.Zero(t, s.pace)
+}
+
+func TestRetestOfAFewCallsLiftsAPaceThatIsFarTooLow(t *testing.T) {
+	stopped := epoch.Add(2 * sec)
+	retest := &cycle{began: epoch, stopped: stopped, closed: stopped, admitted: 5, refused: 1, retest: true, held: true}
+	got := curve{pace: 0.7, target: 0.7, regain: leastRegain}.following(retest, 0, stopped.Add(sec))
+	assert.Greater(t, got.target, 1.5)
+}
+
+func TestPaceDoesNotDelayAProbeWhileCallsAreLost(t *testing.T) {
+	p := New(defaults())
+	p.history.heard, p.pause = epoch, pause{cause: refused, began: epoch, until: epoch.Add(sec)}
+	p.search.pace, p.search.used, p.search.due = slowest, epoch, epoch.Add(minute)
+	now := epoch.Add(2 * sec)
+	assert.True(t, p.Hold(new(gate.Call), now).Blocks(now))
+
+	p.Missed(new(gate.Call), now)
+	assert.False(t, p.Hold(new(gate.Call), now).Blocks(now))
+}

@@ -7,7 +7,7 @@ replace github.com/polite/polite => ../
 require (
 	github.com/fxamacker/cbor/v2 v2.10.0
 	github.com/gofrs/flock v0.13.2
-	github.com/polite/polite v0.0.0-20261231055402-151ea6fc2d06
+	github.com/polite/polite v0.0.0-20261231070346-1a5f1db33185
 	github.com/stretchr/testify v1.12.1
 )
 

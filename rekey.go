@@ -29,7 +29,8 @@ func (c *call) reviewKey() (stale bool) {
 	answer := c.readAnswer()
 	used := k.lastAnswer != idem.Print{} || c.doubtful && !k.stored
 	same := k.lastAnswer == answer.Print
-	k.lastAnswer = answer.Print
+	again := same && k.repeated
+	k.lastAnswer, k.repeated = answer.Print, same
 
 	switch {
 	case k.value == "":
@@ -49,9 +50,9 @@ func (c *call) reviewKey() (stale bool) {
 		k.replace()
 		c.keyFailed, stale = true, true
 		o.Meaning = classify.Meaning{Class: classify.Early}
-	case same && !o.Shed, k.stored:
+	case same && !o.Shed, again, k.stored:
 		// Many servers do not mark a replay. This may be a fresh refusal after all, so
-		// it counts as one. Load is shed before any answer is kept.
+		// it counts as one. Load is usually shed before any answer is kept.
 		k.replace()
 	}
 	o.again = o.again || c.keyFailed

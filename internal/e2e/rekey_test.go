@@ -92,11 +92,29 @@ func TestReplayedRedirectGetsANewKey(t *testing.T) {
 }
 
 func TestKeyOfAnotherPathIsReplaced(t *testing.T) {
+	for _, reply := range []scripted{
+		says(422).with(`{"title":"Idempotency-Key is already used"}`), says(409).with("Idempotency key was used with a different request"),
+	} {
+		underPolicy(t, polite.Policy{}, func(r *rig) {
+			r.on("a", says(308, "Location: /b"))
+			r.on("b", reply)
+			assert.Equal(r, 200, r.post(&http.Client{Transport: r.Transport}, "a"))
+			assert.Len(r, slices.Compact(r.keysSent("Idempotency-Key")), 2)
+		})
+	}
+}
+
+func TestOverloadThatIsKeptUnderOurKeyGetsANewOne(t *testing.T) {
 	underPolicy(t, polite.Policy{}, func(r *rig) {
-		r.on("a", says(308, "Location: /b"))
-		r.on("b", says(422).with(`{"title":"Idempotency-Key is already used"}`))
-		assert.Equal(r, 200, r.post(&http.Client{Transport: r.Transport}, "a"))
-		assert.Len(r, slices.Compact(r.keysSent("Idempotency-Key")), 2)
+		r.on("a", says(529))
+		assert.Equal(r, 200, r.post(politeOver(r.T, r.keeping(), polite.Policy{}), "a"))
+	})
+}
+
+func TestRequestWithANonceGetsNoKeyOfOurs(t *testing.T) {
+	underPolicy(t, polite.Policy{}, func(r *rig) {
+		r.post(&http.Client{Transport: r.Transport}, "a", "DPoP: proof")
+		assert.Equal(r, []string{""}, r.keysSent("Idempotency-Key"))
 	})
 }
 
@@ -120,6 +138,9 @@ func TestRejectedKeyIsDroppedForItsRoute(t *testing.T) {
 	for _, rejection := range []scripted{
 		says(400).with(keyRejection), says(400, "Content-Encoding: gzip").with(zipped.String()),
 		says(400).with("Unexpected header: Idempotency-Key"),
+		says(400).with(`{"error":"Idempotency-Key is too long (max 32 characters)"}`),
+		says(400).with(`{"code":20001,"message":"Error processing request: Idempotency-Key is not supported","more_info":"https://example.com"}`),
+		says(422).with(`{"detail":[{"type":"uuid_version","loc":["header","idempotency-key"],"msg":"UUID version 7 expected"}]}`),
 		says(400).with(`{"error":{"message":"Idempotency-Key must be a UUIDv7","type":"BadRequestException","code":400}}`),
 		says(422).with(`{"success":false,"data":null,"errors":[{"field":"idempotency_key","code":"invalid"}]}`),
 	} {
@@ -161,6 +182,10 @@ func TestAnswerThatMayFollowWorkIsNotBlamedOnTheKey(t *testing.T) {
 		says(400).with(`{"data":[{"id":1}],"error":"idempotency key is invalid"}`),
 		says(400).with(`{"created":3,"error":"idempotency key is invalid"}`),
 		says(400).with(`{"errors":[{"row":4,"message":"idempotency key is invalid"}]}`),
+		says(422).with(`{"error":{"message":"idempotency_key is invalid","created":3,"ids":[1,2,3]}}`),
+		says(400).with(`{"status":"partial_success","message":"2 have an invalid idempotency_token"}`),
+		says(400).with(`<Result><Created id="1"/><Error>invalid IdempotencyToken</Error></Result>`),
+		says(400).with("3 of 5 rows were saved; one is invalid. Idempotency-Key: abc"), says(400).with("Row 4: idempotency_key is invalid"),
 		says(400).with(`[{"id":1},{"error":"idempotency key is invalid"}]`),
 		says(400).with(`{"error":"idempotency key is invalid","data":[`),
 		says(400).with("idempotency key is invalid" + strings.Repeat(" ", 1<<16)),

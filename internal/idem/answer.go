@@ -6,12 +6,13 @@ package idem
 import (
 	"bytes"
 	"compress/gzip"
-	"encoding/json"
 	"hash/crc32"
 	"io"
 	"net/http"
 	"regexp"
 	"strings"
+
+	"github.com/polite/polite/internal/verdict"
 )
 
 // MaxBody is the longest body that can be a complaint about a key.
@@ -53,14 +54,15 @@ var (
 	denial     = regexp.MustCompile(`(?i)^\s*(false|0|no|miss|\?0)?\s*$`)
 
 	// These tell of a request that has run or is running, or that needs a key.
-	hasRun = regexp.MustCompile(`duplicate|progress|processing|processed|outstanding|concurrent|already (exists|completed|executed)|required|missing`)
+	hasRun = regexp.MustCompile(`duplicate|progress|(still|already|currently|being|been|is|was) process|outstanding|concurrent|already (exists|completed|executed)|required|missing`)
 
-	reused   = regexp.MustCompile(`different|mismatch|the same|already (been )?used|re-?use`)
-	unwanted = regexp.MustCompile(`\bnot\b|n't|cannot|invalid|unsupported|unexpected|unknown|unrecogni[sz]ed|malformed|forbid|disallow|illegal|reject|must|only`)
+	ofAnother = regexp.MustCompile(`different|mismatch`)
+	reused    = regexp.MustCompile(`the same|already (been )?used|re-?use`)
+	unwanted  = regexp.MustCompile(`\bnot\b|n't|cannot|invalid|unsupported|unexpected|unknown|unrecogni[sz]ed|malformed|forbid|disallow|illegal|reject|must|only|` +
+		`should|expected|too (long|short)`)
 
-	// Any other member of an error may be a result.
-	errorMember = regexp.MustCompile(`^(error.*|message.*|msg|code|status.*|detail.*|title|type|instance|reason|description|source|path|` +
-		`time.*|(request|trace|correlation).?id|doc.*|field|header|param.*|hint|name|kind|object)$`)
+	// ofAnItem finds an error that belongs to one item of several, of which others may have run.
+	ofAnItem = regexp.MustCompile(`\b(row|line|index|item|record)"?\s*[:#]?\s*"?\d`)
 )
 
 // ReadsBody reports whether resp's body can tell [Read] anything.
@@ -82,11 +84,8 @@ func Read(resp *http.Response, start []byte, header, key string) Answer {
 		Print:    Print{resp.StatusCode, resp.Header.Get("Retry-After"), crc32.ChecksumIEEE(start)},
 		Replayed: Replayed(resp.Header),
 	}
-	switch resp.StatusCode {
-	case http.StatusBadRequest, http.StatusUnprocessableEntity:
-		a.Complaint = complaint(decoded(resp.Header, start), header, key)
-	case http.StatusConflict: // the IETF draft's status for a key whose request is still running
-		a.Complaint = min(Mentioned, complaint(decoded(resp.Header, start), header, key))
+	if ReadsBody(resp) && resp.StatusCode != http.StatusTooManyRequests {
+		a.Complaint = complaint(resp, start, header, key)
 	}
 	return a
 }
@@ -114,7 +113,8 @@ func decoded(h http.Header, body []byte) []byte {
 	return body
 }
 
-func complaint(body []byte, header, key string) Complaint {
+func complaint(resp *http.Response, start []byte, header, key string) Complaint {
+	body := decoded(resp.Header, start)
 	text := strings.ToLower(string(body))
 	if key != "" {
 		// An error about something else may echo the key.
@@ -124,7 +124,11 @@ func complaint(body []byte, header, key string) Complaint {
 	switch {
 	case !strings.Contains(text, "idempoten") && !strings.Contains(text, strings.ToLower(header)):
 		return NoComplaint
-	case len(body) > MaxBody, !onlyAnError(body), hasRun.MatchString(text):
+	case len(body) > MaxBody, !verdict.OnlyAnError(resp.Header, bytes.NewReader(start)), hasRun.MatchString(text), ofAnItem.MatchString(text):
+		return Mentioned
+	case ofAnother.MatchString(text):
+		return Reused
+	case resp.StatusCode == http.StatusConflict: // the IETF draft's status for a key whose request is still running
 		return Mentioned
 	case reused.MatchString(text):
 		return Reused
@@ -133,29 +137,3 @@ func complaint(body []byte, header, key string) Complaint {
 	}
 	return Mentioned
 }
-
-// onlyAnError reports whether body is prose, or a JSON object that holds nothing
-// but one error.
-func onlyAnError(body []byte) bool {
-	body = bytes.TrimLeft(body, "\ufeff \t\r\n")
-	if !bytes.HasPrefix(body, []byte("{")) && !bytes.HasPrefix(body, []byte("[")) {
-		return true
-	}
-	var members map[string]json.RawMessage
-	if json.Unmarshal(body, &members) != nil {
-		return false
-	}
-	for name, value := range members {
-		switch string(value) {
-		case "null", "false", "0", `""`, "[]", "{}":
-			continue
-		}
-		if !errorMember.MatchString(strings.ToLower(name)) || ofAnItem.Match(value) {
-			return false
-		}
-	}
-	return true
-}
-
-// ofAnItem finds an error that belongs to one item of several, of which others may have run.
-var ofAnItem = regexp.MustCompile(`"(row|line|index|item)"\s*:|"path"\s*:\s*\[`)

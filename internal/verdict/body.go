@@ -82,7 +82,9 @@ var (
 	dataType  = regexp.MustCompile(`json|xml|proto|grpc|avro|thrift|event-stream|` + otherData.String())
 
 	controlCode = regexp.MustCompile(`[\x00-\x08\x0e-\x1a]`)
-	partStart   = regexp.MustCompile(`^(data|event|id):|^--\S+\r?\n`) // of server-sent events or a batch
+
+	// partStart matches server-sent events, a batch, and JSON behind a guard against script tags.
+	partStart = regexp.MustCompile(`^(data|event|id):|^--\S+\r?\n|^\S{1,12}( \S{1,8})?\s*\[?\{\s*"`)
 
 	// binaryError matches two errors in protobuf: a google.rpc.Status that says
 	// RESOURCE_EXHAUSTED, and a Kubernetes Status.

@@ -61,7 +61,8 @@ const pastWork = `(created|updated|deleted|inserted|imported|processed|accepted|
 
 // workDone matches "partial write", "300 of 500 rows were saved" and "saved 300 rows".
 var workDone = regexp.MustCompile(`(?i)\bpartial(ly)? (write|succe|complet|` + pastWork + `)|` +
-	`\b[1-9]\d*( of \d+)?( [a-z]+)?( were| was| ha(ve|s) been)?( already)? ` + pastWork + `\b|` +
+	`\b[1-9][\d,.]*( of [\d,.]+)?( [a-z]+)?( were| was| ha(ve|s) been)?( already)? ` + pastWork + `\b|` +
+	`\b[1-9][\d,.]* of [\d,.]+( [a-z]+)?( were| was| ha(ve|s) been)? (sent|delivered|(en)?queued|indexed|uploaded|charged|completed)\b|` +
 	`(?m:^|[.;:,] )` + pastWork + `:? [1-9]`)
 
 func tellsOfWork(prose string) bool { return workDone.MatchString(ownWords(prose)) }

@@ -99,6 +99,12 @@ func Read(resp *http.Response, r io.Reader, graphQL bool) Verdict {
 	return v
 }
 
+// OnlyAnError reports whether a whole body, under these headers, is nothing but an
+// account of an error.
+func OnlyAnError(h http.Header, r io.Reader) bool {
+	return !Read(&http.Response{StatusCode: http.StatusTooManyRequests, Header: h}, r, false).Begun
+}
+
 // Unread returns the verdict on resp when its body is not worth waiting for.
 func Unread(resp *http.Response) Verdict {
 	v := OfHeader(resp)

@@ -10,7 +10,9 @@ import (
 var (
 	// limitWords outrank all others: "max_items" and "not_processed" are no count of work.
 	limitWords = anyOf(`\w*limit\w* quotas? rate throttl\w* retr\w+ wait\w* delay backoff cooldown resets? remaining left ` +
-		`window period interval max\w* allowed available usage used current policy policies not no`)
+		`window period interval max\w* allowed available usage used current policy policies not ^no`)
+	// doneFirst outranks even those: "created_before_limit" is a count of work.
+	doneFirst = regexp.MustCompile(`^` + pastWork + `\b`)
 	doneWords = anyOf(`created updated deleted inserted upserted modified changed affected processed accepted applied ` +
 		`imported indexed ingested uploaded written saved stored committed sent delivered queued enqueued scheduled ` +
 		`charged paid executed complet\w+ finished done succe\w+ ok partial\w* results items records rows`)
@@ -61,7 +63,7 @@ func (f *findings) showsWork(root node) bool {
 		if root.shape == list && !wrapsError(answer) {
 			return answer.shape != scalar || isFigure(answer.text) // a list of messages is no batch
 		}
-		return f.anyShowsWork(answer, level)
+		return root.shape == list && isSuccess(answer.get("code")) || f.anyShowsWork(answer, level)
 	})
 }
 
@@ -86,14 +88,17 @@ func (f *findings) isWork(name string, m node, level scrutiny) bool {
 		return m.shape == list || strings.HasPrefix(m.text, "$.") || f.graphQL && m.text != "$" && m.text[0] != '/'
 	case name == "data" && m.shape == list:
 		return true
-	case limitWords.MatchString(name):
+	case limitWords.MatchString(name) && !doneFirst.MatchString(name):
 		return f.holdsWork(name, m, withinError)
 	case doneWords.MatchString(name), outcomeWords.MatchString(name) && tellsOfSuccess(name, m):
 		return true
 	case idWords.MatchString(name):
 		return namesWork(name, m, level)
-	case errorWords.MatchString(name), level == withinError:
+	case errorWords.MatchString(name):
 		return f.holdsWork(name, m, withinError)
+	case level == withinError:
+		isRecord := !m.get("id").isEmpty() && !contextWords.MatchString(name)
+		return isRecord || f.holdsWork(name, m, withinError)
 	case m.shape == object:
 		return !wrapsError(m) || f.anyShowsWork(m, besideCode)
 	case contextWords.MatchString(name):
@@ -112,12 +117,14 @@ func (f *findings) holdsWork(name string, m node, level scrutiny) bool {
 
 // tellsOfSuccess reports whether an outcome is one such as 201 or "partial_success".
 func tellsOfSuccess(name string, m node) bool {
-	if n := m.number(); 200 <= n && n < 300 {
-		return strings.Contains(name, "status")
+	if isSuccess(m) {
+		return strings.Contains(name, "status") // a lone code may be a vendor's own
 	}
 	value := wordsOf(m.text)
 	return !strings.Contains(m.text, " ") && doneWords.MatchString(value) && !aboutLimits.MatchString(value) && !limitWords.MatchString(value)
 }
+
+func isSuccess(status node) bool { return 200 <= status.number() && status.number() < 300 }
 
 // namesWork reports whether an id may be that of something made, rather than of
 // the error, the request or its sender. Heroku and DigitalOcean give their code as "id".

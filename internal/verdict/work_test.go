@@ -25,6 +25,7 @@ func TestOrdinary429ShowsNoWork(t *testing.T) {
 		`<?xml version="1.0"?><error code="429">Too many requests</error>`,
 		`<Response><Errors><Error><Code>Busy</Code></Error></Errors><RequestID>5f1</RequestID></Response>`,
 		`Only 5 posts may be created an hour`, `You have created 100 links today`, `0 rows were written`, `Error 429: not processed`,
+		`100 requests sent in the last minute`, `{"error":"Slow down","no_retry_before":30,"meta":{"request":{"id":"r"}}}`,
 		"\x08\x08\x12\x04busy",
 		`{"message":"API rate limit exceeded","request_id":"7f3c","documentation_url":"https://example.com/v3"}`,
 		`{"timestamp":"2026-03-14T12:00:00Z","status":429,"error":"Too Many Requests","path":"/v1/orders/7"}`,
@@ -69,14 +70,19 @@ func TestSignOfWorkOutranksA429(t *testing.T) {
 		`{"responses":[{"status":429}]}`, `{"jsonrpc":"2.0","id":1,"result":"0x1"}`,
 		`<DeleteResult><Deleted><Key>a</Key></Deleted><Error><Code>SlowDown</Code></Error></DeleteResult>`,
 		`<Error><Code>SlowDown</Code><Imported>3</Imported></Error>`, `<import done="3"><error>Slow down</error></import>`,
+		`[{"code":201,"message":"Order created"},{"code":429,"message":"Slow down"}]`, `{"error":"rate_limited","order_no":"A1234"}`,
+		`{"error":"rate_limited","created_before_limit":300}`, `{"error":{"code":"rate_limited","data":{"order":{"id":"o"}}}}`,
+		`{"error":"rate_limited","meta":{"order":{"id":"o"}}}`,
 
 		// Not wholly understood.
+		")]}'\n" + `{"updated":3000}`, `for (;;);{"updated":3000}`,
 		`{"error":"Slow down"`, `{"error":"Slow down"}` + "\n" + `{"id":1}`, `{error}`, `<Error><Code>SlowDown</Code>`,
 		`<Error/><Created>1</Created>`, `{"error":"` + strings.Repeat("a", MaxBody) + `"}`, `{}` + strings.Repeat(" ", MaxBody) + `{"id":1}`,
 		`{"error":` + strings.Repeat(`{"cause":`, maxDepth) + `{}` + strings.Repeat(`}`, maxDepth+1),
 		"data: {\"id\":1}\n\n", "--batch\r\nContent-Type: application/http\r\n",
 
 		// In words.
+		`{"error":"Rate limit hit: 3,000 documents updated"}`, `{"error":"Rate limit hit: 300 of 500 messages were sent"}`,
 		`Rate limited: 300 of 500 rows were imported`, `{"message":"Saved 3 contacts, then met the limit"}`, `{"error":"partial write: slow down"}`,
 	} {
 		assert.True(t, read429("", body).Begun, "%.100s", body)

@@ -4,6 +4,7 @@
 package limit
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -267,15 +268,20 @@ func Divide(rules []Rule, n int, batches bool) []Rule {
 	return shares
 }
 
-// Pace returns the lowest long-run rate in requests a second, or 0 for none.
+// Pace returns the lowest rate in requests a second, or 0 for none. A window sets
+// no pace until it is spent, so it counts only if there is no bucket.
 func (s *Set) Pace() float64 {
-	pace := 0.0
+	var bucket, window float64
 	for _, a := range s.accounts {
-		if r := a.rule.PerSecond(); a.rule.Unit == Requests && (pace == 0 || r < pace) {
-			pace = r
+		lowest := &window
+		if a.rule.Kind == Bucket {
+			lowest = &bucket
+		}
+		if r := a.rule.PerSecond(); a.rule.Unit == Requests && (*lowest == 0 || r < *lowest) {
+			*lowest = r
 		}
 	}
-	return pace
+	return cmp.Or(bucket, window)
 }
 
 // Forever stands for any wait too long to matter. It is short enough that a

@@ -228,7 +228,9 @@ func TestDivide(t *testing.T) {
 
 func TestPaceIsTheLowestRateOfRequests(t *testing.T) {
 	assert.Zero(t, setOf(Rule{N: 1, Per: sec, Unit: "tokens"}).Pace())
-	assert.Equal(t, 2.0, setOf(Rule{N: 10, Per: sec}, Rule{N: 120, Per: time.Minute, Kind: Fixed}, Rule{N: 5, Per: sec}).Pace())
+	window := Rule{N: 120, Per: time.Minute, Kind: Fixed}
+	assert.Equal(t, 5.0, setOf(Rule{N: 10, Per: sec}, window, Rule{N: 5, Per: sec}).Pace())
+	assert.Equal(t, 2.0, setOf(window).Pace())
 }
 
 func TestExtremesDoNotOverflow(t *testing.T) {

@@ -145,8 +145,8 @@ func (q *tokenQuota) serve(w http.ResponseWriter, req *http.Request) {
 		"X-RateLimit-Reset-Tokens", refill.Round(time.Millisecond).String())(w, req)
 }
 
+// It compares real times, so it does not share the processor with the other tests.
 func TestOpenAIPacesTwoModelsWithoutCosts(t *testing.T) {
-	t.Parallel()
 	const workers, each = 4, 10
 	large, small := &tokenQuota{limit: 10_000, cost: 1_000}, &tokenQuota{limit: 1_000_000, cost: 1_000}
 	client := openAIAt(t, serve(t, byModel(t, map[string]http.HandlerFunc{"large": large.serve, "small": small.serve})).url)

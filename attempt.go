@@ -15,8 +15,9 @@ import (
 // send makes one attempt, and leaves its result in c.resp or c.err. If it makes
 // none, it returns what stood in the way.
 func (c *call) send() (obstacle Reason, err error) {
-	if c.wasSent() && c.sentUnder != c.settings && !c.safeToRepeat() {
-		return ReasonUnsafe, nil // an Update has withdrawn SafeRetry
+	c.key.follow(c.policy)
+	if c.wasSent() && c.sentUnder != c.settings && c.doubtful && !c.key.honoured && !c.harmless() {
+		return ReasonUnsafe, nil // an Update has withdrawn SafeRetry or KeysTrusted
 	}
 	body, err := c.body.Next(c.ctx)
 	if err != nil {
@@ -169,7 +170,7 @@ func (c *call) harmless() bool {
 // safeToRepeat reports whether another attempt can neither execute the call twice
 // nor fail because of the last.
 func (c *call) safeToRepeat() bool {
-	if c.limit() == once.Nonce {
+	if c.limit() == once.Nonce && (c.series == nil || !c.series.prepared) {
 		return c.outcome.unsent
 	}
 	return c.keyFailed || c.key.honoured || !c.outcome.mayHaveRun() || c.harmless()

@@ -110,8 +110,8 @@ type Policy struct {
 	// Zero means 5 minutes, which spans the usual windows but not an hourly one.
 	MaxPause time.Duration
 
-	// MaxWait is the longest that a call waits in the queue, whatever its
-	// deadline. Zero means no limit.
+	// MaxWait is the longest that each attempt of a call waits in the queue or on
+	// the server's word, whatever its deadline. Zero means no limit.
 	MaxWait time.Duration
 
 	// MinBackoff and MaxBackoff bound the waits that the Transport chooses itself,

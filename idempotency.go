@@ -12,6 +12,7 @@ import (
 	"github.com/polite/polite/internal/graphql"
 	"github.com/polite/polite/internal/idem"
 	"github.com/polite/polite/internal/match"
+	"github.com/polite/polite/internal/once"
 	"github.com/polite/polite/internal/replay"
 )
 
@@ -51,7 +52,14 @@ type key struct {
 	optional bool   // made and not honoured, so that reviewKey may replace or drop it
 
 	lastAnswer idem.Print // to this value
+	repeated   bool       // that was the same as the one before
 	stored     bool       // the server seems to keep its first answer to each value
+}
+
+// follow withdraws the trust in k, if that rested on a setting which p lacks.
+func (k *key) follow(p *policy) {
+	ownKey := !k.made && !isUntrusted(k.value)
+	k.honoured = k.honoured && (ownKey || p.Keys == KeysTrusted)
 }
 
 // chooseKey decides the key of a call that does more than read.
@@ -69,6 +77,9 @@ func (c *call) chooseKey() key {
 	}
 	if !trusted && c.body.Empty() && replay.InvitesResend(p.KeyHeader) {
 		return key{} // a proxy written in Go would resend it, and has no body to stop it
+	}
+	if !trusted && once.Of(req, nil) == once.Nonce {
+		return key{} // were the key rejected, the call could not be sent again without it
 	}
 	k := key{add: p.KeyHeader, honoured: trusted, made: true, optional: !trusted}
 	switch passedOn := redirectedKey(req, p.KeyHeader); {

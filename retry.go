@@ -101,7 +101,11 @@ func (c *call) prepareRetry() (obstacle Reason) {
 	if isFault && c.faults == 1 {
 		c.backoff = gate.Backoff{} // earlier refusals say nothing of how long a fault lasts
 	}
-	c.notBefore = o.at.Add(max(c.backoff.Next(c.policy.MinBackoff, c.policy.MaxBackoff), gate.WithJitter(o.Wait)))
+	backoff := c.backoff.Next(c.policy.MinBackoff, c.policy.MaxBackoff)
+	if o.Wait > 0 && c.policy.given.backoff.least > 0 {
+		backoff = 0 // the default keeps a tiny wait from making a hot loop, but the user's may be long
+	}
+	c.notBefore = o.at.Add(max(backoff, gate.WithJitter(o.Wait)))
 	if c.advice.Held || c.keyFailed {
 		c.notBefore = o.at // any hold on the queue is all the backoff that it needs
 	}
@@ -118,6 +122,8 @@ func (c *call) prepareRetry() (obstacle Reason) {
 		return ReasonMaxPause
 	case !c.advice.Latest.IsZero() && !resumeAt.Before(c.advice.Latest):
 		return ReasonDeadline
+	case c.policy.MaxWait > 0 && max(o.Wait, c.advice.ResumeAt.Sub(o.at)) >= c.policy.MaxWait:
+		return ReasonMaxWait
 	case !c.body.Replayable(c.ctx):
 		return ReasonBody
 	case isFault && !c.spendRetry():

@@ -97,7 +97,7 @@ type hooks struct {
 func (l *loop) beginTry(logger retryablehttp.Logger, req *http.Request, earlier int) {
 	s := seriesOf(req.Context())
 	if earlier == 0 || s == nil {
-		s = &series{transport: l.transport, keys: map[string]key{}}
+		s = &series{transport: l.transport, prepared: l.own.prepareRetry != nil, keys: map[string]key{}}
 		s.attachTo(req)
 	}
 	s.beginTry()
@@ -120,7 +120,8 @@ func (l *loop) prepareRetry(req *http.Request) error {
 func (l *loop) checkRetry(ctx context.Context, resp *http.Response, err error) (bool, error) {
 	s := seriesOf(ctx)
 	if s != nil && s.stop != nil {
-		return false, s.stop // asked again, after a response handler
+		s.stop.cause = cmp.Or(s.stop.cause, err) // asked again, after a response handler
+		return false, s.stop
 	}
 	retry, why := l.wantsRetry(ctx, s.endTry(), resp, err)
 	switch {
@@ -219,6 +220,9 @@ func (l *loop) backoff(least, most time.Duration, earlier int, resp *http.Respon
 // wait is the client's Backoff, within the bounds that c's policy gives.
 func (l *loop) wait(s *series, c *call) time.Duration {
 	given := c.policy.given.backoff
+	if c.outcome.Wait > 0 {
+		given.least = 0 // it does not lengthen the server's wait
+	}
 	bounds := given.or(backoffBounds{l.client.RetryWaitMin, l.client.RetryWaitMax})
 	wait := max(given.least, l.own.backoff(bounds.least, bounds.most, s.tries-1, c.resp))
 	if given.most > 0 {

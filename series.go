@@ -19,6 +19,7 @@ import (
 type series struct {
 	transport *Transport
 	open      atomic.Bool // the next call is the try's; any other only shares its context
+	prepared  bool        // the user's PrepareRetry may give each try a new nonce
 	tries     int
 	previous  *call          // the last of the try before
 	keys      map[string]key // that the Transport has made, by host

@@ -28,6 +28,7 @@ func TestRequestThatCanSucceedOnlyOnce(t *testing.T) {
 			with("PUT a", "x-ms-blob-condition-appendpos: 512"), with("PUT a", "x-amz-write-offset-bytes: 512"),
 			with("DELETE a?ifGenerationMatch=7"), with("PUT a?cas=0"), with("PUT a?if_seq_no=3"), with("PUT a?op_type=create"), with("PUT a/_create/1"),
 			{"PUT a", `{"metadata":{"resourceVersion":"12"}}`, []string{json}}, {"PUT a", `{"_rev":"1-a"}`, []string{json}},
+			{"PUT a", `{"metadata":{"resourceVersion":"12"},"data":"` + strings.Repeat("a", 300<<10) + `"}`, []string{json}},
 		}},
 		"nonce": {false, false, []request{
 			{"POST a", `{"protected":"e30"}`, []string{"Content-Type: application/jose+json"}},
@@ -79,11 +80,17 @@ func TestNonceThatNeverLeftIsSentAgain(t *testing.T) {
 	}
 }
 
-func TestWithdrawnSafeRetryStopsAWaitingRetry(t *testing.T) {
-	underPolicy(t, polite.Policy{SafeRetry: []string{"POST /a"}}, func(r *rig) {
-		r.on("a", says(500))
-		wait := r.start(r.ctx, "POST a")
-		r.update(polite.Policy{})
-		assert.Equal(r, 500, wait().code)
-	})
+func TestWithdrawnLeaveToRepeatStopsAWaitingRetry(t *testing.T) {
+	for _, p := range []polite.Policy{{SafeRetry: []string{"POST /a"}}, {Keys: polite.KeysTrusted}} {
+		for _, replies := range [][]scripted{{says(500, "Retry-After: 9")}, {says(500), says(429, "Retry-After: 9")}} {
+			underPolicy(t, p, func(r *rig) {
+				r.on("a", replies...)
+				wait := r.start(r.ctx, "POST a")
+				r.advanceTo(5 * sec)
+				r.update(polite.Policy{})
+				assert.Equal(r, replies[len(replies)-1].code, wait().code)
+				assert.Len(r, r.attempts("a"), len(replies))
+			})
+		}
+	}
 }

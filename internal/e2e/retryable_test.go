@@ -167,6 +167,27 @@ func TestWrapRetryableStopsAsIfRetriesHadRunOut(t *testing.T) {
 	})
 }
 
+func TestWrapRetryablePassesOnTheErrorOfAHandlerThatSawTheLastResponse(t *testing.T) {
+	underPolicy(t, polite.Policy{}, func(r *rig) {
+		r.always("a", says(500))
+		req, err := retryablehttp.NewRequest(http.MethodPost, "https://api.test/a", []byte("order"))
+		require.NoError(r, err)
+		req.SetResponseHandler(func(*http.Response) error { return io.ErrShortBuffer })
+		_, err = statusOf(r.wrapped(polite.Config{}).Do(req))
+		assert.ErrorIs(r, err, io.ErrShortBuffer)
+	})
+}
+
+func TestPrepareRetryCanGiveANewNonce(t *testing.T) {
+	underPolicy(t, polite.Policy{}, func(r *rig) {
+		r.on("a", says(429))
+		client := r.wrapped(polite.Config{}, func(c *retryablehttp.Client) {
+			c.PrepareRetry = func(req *http.Request) error { req.Header.Set("X-Nonce", "2"); return nil }
+		})
+		assert.Equal(r, 200, r.post(client.StandardClient(), "a", "X-Nonce: 1"))
+	})
+}
+
 func TestWrapRetryableGuardsWritesWhenItsHooksAreReplaced(t *testing.T) {
 	for _, replace := range []func(*retryablehttp.Client){
 		func(c *retryablehttp.Client) { c.CheckRetry = retryablehttp.DefaultRetryPolicy },

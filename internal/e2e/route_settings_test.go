@@ -55,6 +55,24 @@ func TestBackoffFollowsAnUpdate(t *testing.T) {
 	})
 }
 
+func TestMinBackoffDoesNotLengthenAWaitThatTheServerNames(t *testing.T) {
+	underPolicy(t, polite.Policy{MinBackoff: 20 * sec}, func(r *rig) {
+		r.queueMany(30, "a")
+		r.on("a", says(429, "Retry-After: 1"))
+		assert.Equal(r, 200, r.do(r.deadlineIn(5*sec), "a").code)
+		r.afterWait(sec, r.now())
+	})
+}
+
+func TestMaxBackoffBoundsEveryHoldAfterABareRefusal(t *testing.T) {
+	underPolicy(t, polite.Policy{MaxBackoff: 5 * msec}, func(r *rig) {
+		r.always("a", says(429))
+		r.do(r.ctx, "a")
+		r.do(r.ctx, "a")
+		assert.Less(r, r.now(), 20*10*msec)
+	})
+}
+
 func TestWaitFromRefusedOutranksTheHeader(t *testing.T) {
 	for wait, want := range map[time.Duration]time.Duration{sec: sec, 0: time.Minute} {
 		refused := func(resp *http.Response) (bool, time.Duration) {

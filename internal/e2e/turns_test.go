@@ -161,6 +161,16 @@ func TestMaxWaitHandsBackARefusalWhoseHoldIsLonger(t *testing.T) {
 	})
 }
 
+func TestMaxWaitHandsBackALoneRefusalWhoseWaitIsLonger(t *testing.T) {
+	underPolicy(t, polite.Policy{MaxWait: 200 * msec}, func(r *rig) {
+		r.queueMany(30, "a")
+		r.on("a", says(429, "Retry-After: 60"))
+		assert.Equal(r, 429, r.do(r.ctx, "a").code)
+		assert.Zero(r, r.now())
+		assert.Empty(r, r.reasons(polite.EventRetry))
+	})
+}
+
 func TestMaxWaitFollowsAnUpdate(t *testing.T) {
 	underPolicy(t, polite.Policy{MaxInFlight: 1}, func(r *rig) {
 		r.on("a", says(200).after(time.Minute))

@@ -4,7 +4,9 @@
 package once
 
 import (
+	"bytes"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -137,18 +139,30 @@ func (f *findings) body(body []byte) {
 	case "xml":
 		f.nonce = f.nonce || nonceElement.Match(body)
 	case "json":
-		var members map[string]json.RawMessage
-		_ = json.Unmarshal(body, &members) // anything but an object has none
-		for name := range members {
-			f.param(plain(name))
+		dec := json.NewDecoder(bytes.NewReader(body))
+		if open, _ := dec.Token(); open != json.Delim('{') {
+			return
 		}
-		// The version that a change builds on, in Kubernetes, CouchDB and Google's APIs.
-		var base struct {
-			Metadata struct{ ResourceVersion string }
-			Rev      string `json:"_rev"`
-			ETag     string
+		for dec.More() { // member by member, since body may be only a start
+			name, _ := dec.Token()
+			var value json.RawMessage
+			if dec.Decode(&value) != nil {
+				return
+			}
+			f.member(plain(fmt.Sprint(name)), value)
 		}
-		_ = json.Unmarshal(body, &base) // a member of another type is skipped
-		f.precondition = f.precondition || base.Metadata.ResourceVersion+base.Rev+base.ETag != ""
 	}
+}
+
+// member looks for the version that a change builds on, in Kubernetes, CouchDB and Google's APIs.
+func (f *findings) member(name string, value json.RawMessage) {
+	f.param(name)
+	var base struct{ ResourceVersion string }
+	switch name { // a value of another type is no version
+	case "metadata":
+		_ = json.Unmarshal(value, &base)
+	case "rev", "etag":
+		_ = json.Unmarshal(value, &base.ResourceVersion)
+	}
+	f.precondition = f.precondition || base.ResourceVersion != ""
 }

@@ -66,10 +66,11 @@ func (p *pause) extend(c *gate.Call, a *gate.Answer, cause fate, latest uint64, 
 	if c.Seq > p.covered { // calls that were already in flight share the wait of the first
 		longest = min(max(longest, o.MinBackoff), o.MaxBackoff)
 		guess := p.backoff.Next(min(shortest, longest), longest)
+		least := leastPause << min(p.waits, leastDoublings)
 		if wait == 0 {
-			wait = guess
+			wait, least = guess, min(least, o.MaxBackoff)
 		}
-		wait = max(wait, leastPause<<min(p.waits, leastDoublings))
+		wait = max(wait, least)
 		p.covered, p.probe, p.refusal = latest, 0, a.At.Sub(c.Sent)
 		p.waits++
 	}

@@ -19,7 +19,8 @@ const (
 	throttled      = 8
 	throttledHaste = 4
 
-	// One that spent a window is followed by a rest of retestWorth times the hold that it cost.
+	// A retest that spent a window is followed by a rest of retestWorth times the hold that
+	// it cost. That adds no more than memory, since the hold may have been a ban.
 	retestWorth = 6
 
 	// A retest starts at twice the pace, and doubles that every boostDoubling.
@@ -274,7 +275,7 @@ func (s *search) rest(now mono.Time) time.Duration {
 		rest /= throttledHaste
 	}
 	if cy := &s.ended; cy.retest && cy.admitted >= scant {
-		rest = max(rest, retestWorth*now.Sub(cy.stopped))
+		rest = max(rest, min(retestWorth*now.Sub(cy.stopped), rest+memory))
 	}
 	return max(rest, leastRest)
 }

@@ -53,3 +53,9 @@ func TestPaceDoesNotDelayAProbeWhileCallsAreLost(t *testing.T) {
 	p.Missed(new(gate.Call), now)
 	assert.False(t, p.Hold(new(gate.Call), now).Blocks(now))
 }
+
+func TestBanThatMeetsARetestDoesNotPutOffTheNextForLong(t *testing.T) {
+	s := search{ended: cycle{stopped: epoch, admitted: 2 * scant, retest: true}}
+	s.since = epoch
+	assert.LessOrEqual(t, s.rest(epoch.Add(4*minute)), 2*minute+memory)
+}

@@ -92,7 +92,11 @@ func (cl *ceiling) explains(h *history, a attempt, now mono.Time) bool {
 	default:
 		// Under a cap the history soon has nothing above it to compare with. So step down,
 		// and if halving it has not helped let it rise. Dropping it would send a whole queue at once.
-		if level = cl.calls - max(1, cl.calls/10); cl.found == 0 || 2*level < cl.found {
+		level = cl.calls - 1 - cl.calls/10
+		if !a.slow && cl.found < cl.calls {
+			level = max(level, cl.found) // a quick refusal marks a sharp limit
+		}
+		if cl.found == 0 || 2*level < cl.found {
 			cl.found, cl.regain = 0, min(cl.regain, 1)
 			if a.slow {
 				cl.regain = quickRegain

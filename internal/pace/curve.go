@@ -124,7 +124,8 @@ func (cv curve) measured(cy *cycle, best float64, now mono.Time) curve {
 	}
 	// Under chance every cut is followed by another, and the fall must end somewhere.
 	least := max(slowest, best/4)
-	target = max(target, least)
+	// A cycle of no length would aim at any height, and rest there for ever.
+	target = max(min(target, 2*scant*safe), least)
 	wasted := target * now.Sub(cy.closed).Seconds()
 	return curve{
 		pace: max(least, min(safe, target)), target: target, cut: cut,

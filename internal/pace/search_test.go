@@ -59,3 +59,10 @@ func TestBanThatMeetsARetestDoesNotPutOffTheNextForLong(t *testing.T) {
 	s.since = epoch
 	assert.LessOrEqual(t, s.rest(epoch.Add(4*minute)), 2*minute+memory)
 }
+
+func TestCycleOfNoLengthLeavesThePaceFreeToRise(t *testing.T) {
+	burst := &cycle{began: epoch, stopped: epoch, closed: epoch, admitted: 1, refused: 10, held: true}
+	got := curve{}.following(burst, 0, epoch.Add(sec))
+	assert.Less(t, got.target, 100.0)
+	assert.Less(t, got.regain, 1000.0)
+}

@@ -8,7 +8,7 @@ replace (
 )
 
 require (
-	github.com/polite/polite v0.0.0-20261231075004-7617314a359b
+	github.com/polite/polite v0.0.0-20261231083009-01e1dcf71bbe
 	github.com/polite/polite/politeconfig v0.0.0
 	github.com/stretchr/testify v1.12.1
 )

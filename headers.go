@@ -81,12 +81,23 @@ func (c *call) readVerdict() (v verdict.Verdict) {
 	case !verdict.Expected(c.req, c.resp, c.isGraphQL):
 		return verdict.Unread(c.resp)
 	}
-	graphQL, deadline := c.isGraphQL(), time.Now().Add(bodyPatience)
-	// One byte more shows that a body is too long.
-	replay.Peek(c.resp, verdict.MaxBody+1, bodyPatience, func(start io.Reader) {
-		v = verdict.Read(c.resp, timely{start, deadline}, graphQL)
-	})
+	graphQL := c.isGraphQL()
+	c.peek(func(body io.Reader) { v = verdict.Read(c.resp, body, graphQL) })
 	return v
+}
+
+// awaitText reads the rest of a refusal in words, if a write may be repeated on its strength.
+func (c *call) awaitText() {
+	if o := &c.outcome; o.Unended && !o.mayHaveRun() && !c.harmless() {
+		c.peek(func(body io.Reader) { o.Begun = verdict.TextShowsWork(c.resp, body) })
+	}
+}
+
+// peek shows look the response's body, which ends in io.EOF only if it is whole.
+func (c *call) peek(look func(body io.Reader)) {
+	deadline := time.Now().Add(bodyPatience)
+	// One byte more shows that a body is too long.
+	replay.Peek(c.resp, verdict.MaxBody+1, bodyPatience, func(start io.Reader) { look(timely{start, deadline}) })
 }
 
 // A timely reader tells a body that has stalled from one that has ended.

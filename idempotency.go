@@ -78,7 +78,7 @@ func (c *call) chooseKey() key {
 	if !trusted && c.body.Empty() && replay.InvitesResend(p.KeyHeader) {
 		return key{} // a proxy written in Go would resend it, and has no body to stop it
 	}
-	if !trusted && once.Of(req, nil) == once.Nonce {
+	if !trusted && c.headLimit == once.Nonce {
 		return key{} // were the key rejected, the call could not be sent again without it
 	}
 	k := key{add: p.KeyHeader, honoured: trusted, made: true, optional: !trusted}

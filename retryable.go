@@ -197,7 +197,7 @@ func (l *loop) obstacle(s *series, c *call) Reason {
 		return ReasonAttempts
 	case !s.safeToRepeat():
 		return ReasonUnsafe
-	case given.maxPause && c.pauseTooLong():
+	case given.maxPause && c.pauseTooLong(), l.turnedAway(s, c):
 		return ReasonMaxPause
 	case given.retryBudget && isFault && !c.spendRetry():
 		return ReasonBudget
@@ -206,6 +206,12 @@ func (l *loop) obstacle(s *series, c *call) Reason {
 	}
 	c.doubtful = c.doubtful || c.outcome.mayHaveRun()
 	return ""
+}
+
+// turnedAway reports whether the queue would end the next try, for a wait that the
+// client's Backoff leaves longer than MaxPause. The caller is better off with this response.
+func (l *loop) turnedAway(s *series, c *call) bool {
+	return c.advice.TooLong && c.advice.ResumeAt.Sub(mono.Now())-l.wait(s, c) > c.policy.MaxPause
 }
 
 // backoff stands in for Backoff, which is not told the host. So if any policy has

@@ -151,6 +151,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			c.outcome.readings = nil
 		}
 		c.tellQueue()
+		c.awaitText()
 		if !c.wantsRetry() {
 			return c.finish()
 		}
@@ -166,20 +167,20 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // A call is one RoundTrip in progress. It belongs to the caller's goroutine.
 type call struct {
-	transport   *Transport
-	req         *http.Request
-	ctx         context.Context
-	hostName    string
-	settings    *settings
-	policy      *policy
-	readOnly    bool // by its method
-	options     options
-	outer       *outerAttempt // nil unless it is beneath another Transport
-	series      *series       // nil unless go-retryablehttp does its retrying
-	conditional bool          // a PUT or DELETE whose header or URL lets it succeed only once
-	noRetry     bool
-	key         key
-	body        replay.Body
+	transport *Transport
+	req       *http.Request
+	ctx       context.Context
+	hostName  string
+	settings  *settings
+	policy    *policy
+	readOnly  bool // by its method
+	options   options
+	outer     *outerAttempt // nil unless it is beneath another Transport
+	series    *series       // nil unless go-retryablehttp does its retrying
+	headLimit once.Limit    // what its header and URL show of whether it can succeed twice
+	noRetry   bool
+	key       key
+	body      replay.Body
 
 	request    sched.Request
 	permit     sched.Permit // the current attempt's
@@ -222,8 +223,7 @@ func (c *call) begin() error {
 		r.Deadline = mono.OfWall(deadline)
 	}
 	c.hostName, c.options, c.noRetry = match.Host(req.URL), o, o.noRetry
-	c.readOnly = safeMethod(r.Method)
-	c.conditional = !c.readOnly && idempotent(r.Method) && once.Of(req, nil) != once.None
+	c.readOnly, c.headLimit = safeMethod(r.Method), once.Of(req, nil)
 	if err := c.resolve(); err != nil {
 		return err
 	}

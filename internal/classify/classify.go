@@ -59,6 +59,7 @@ type Meaning struct {
 	Wait        time.Duration // before the next attempt; 0 if the server names none
 	WaitGrain   time.Duration // the resolution of Wait
 	Begun       bool          // work may have been done, whatever the Class
+	Unended     bool          // the rest of its text may yet show that
 	Shed        bool          // the refusal has nothing to do with our pace
 	Tentative   bool          // it is taken for a refusal only until a wait fails to cure it
 	Unexplained bool          // it is a 403 whose body tells of neither a limit nor permission
@@ -96,6 +97,7 @@ func Response(resp *http.Response, s *dialect.Signals, v verdict.Verdict, c Circ
 	e := evidence{Circumstances: c, status: resp.StatusCode, body: v, hints: hintsOf(resp.Header, s, c.Now, c.Cost)}
 	m := e.byBody()
 	m.Begun = (m.Begun || v.Begun || m.Class == Doubtful) && !c.Confirmed && !c.Declared
+	m.Unended = v.Unended && !c.Confirmed && !c.Declared
 	m.Wait, m.WaitGrain = e.wait(m.Class)
 	return m
 }

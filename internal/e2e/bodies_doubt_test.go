@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/stretchr/testify/assert"
 
@@ -38,6 +40,47 @@ func TestSignOfWorkOutranksASignOfRefusal(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestWorkThatIsToldOfLateIsNotRepeated(t *testing.T) {
+	const preamble, work = "Too many requests. ", "300 of 500 rows were saved."
+	padding := strings.Repeat("Please read the terms of use. ", 300)
+	text := func(parts ...string) (r io.Reader) {
+		r = http.NoBody
+		for _, part := range parts {
+			r = io.MultiReader(r, strings.NewReader(part))
+		}
+		return r
+	}
+	for name, tc := range map[string]struct {
+		body     io.Reader
+		attempts int
+	}{
+		"in a later packet":      {text(preamble, work), 1},
+		"after long prose":       {text(preamble + padding + work), 1},
+		"in a long message":      {text(`{"message":"` + padding + work + `"}`), 1},
+		"in a part that is lost": {io.MultiReader(text(preamble), iotest.ErrReader(io.ErrUnexpectedEOF)), 1},
+		"past what is read":      {text(strings.Repeat(padding, 10), work), 1},
+		"nowhere":                {text(preamble, padding), 2},
+	} {
+		attempts := 0
+		underConfig(t, polite.Config{Base: baseFunc(func(*http.Request) (*http.Response, error) {
+			if attempts++; attempts > 1 {
+				return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+			}
+			return &http.Response{StatusCode: http.StatusTooManyRequests, Body: io.NopCloser(tc.body), ContentLength: -1}, nil
+		})}, func(r *rig) {
+			r.do(r.ctx, "POST a")
+			assert.Equal(r, tc.attempts, attempts, name)
+		})
+	}
+}
+
+func TestUsersWordOutranksWorkInAText(t *testing.T) {
+	underPolicy(t, polite.Policy{RefusalStatuses: []int{429}}, func(r *rig) {
+		r.on("a", says(429).with("Too many requests. 300 of 500 rows were saved."))
+		assert.Equal(r, 200, r.do(r.ctx, "POST a").code)
+	})
 }
 
 func TestRecordThatLooksLikeGraphQLIsStoredOnce(t *testing.T) {

@@ -3,10 +3,14 @@ package e2e
 import (
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/polite/polite"
 )
@@ -77,6 +81,37 @@ func TestNonceThatNeverLeftIsSentAgain(t *testing.T) {
 			assert.Error(r, r.do(r.ctx, target, "DPoP: proof").err)
 			assert.Equal(r, 3, dials, target)
 		})
+	}
+}
+
+func TestNonceIsNotResentWhenAUsedConnectionDies(t *testing.T) {
+	for name, tc := range map[string]struct {
+		method   string
+		header   http.Header
+		arrivals int32
+	}{
+		"read":          {http.MethodGet, http.Header{"Dpop": {"proof"}}, 1},
+		"trusted write": {http.MethodPost, http.Header{"Dpop": {"proof"}, "Idempotency-Key": {"own"}}, 1},
+		"no nonce":      {http.MethodGet, http.Header{}, 2},
+	} {
+		var arrivals atomic.Int32
+		server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+			if req.URL.Path == "/a" && arrivals.Add(1) == 1 {
+				panic(http.ErrAbortHandler)
+			}
+		}))
+		t.Cleanup(server.Close)
+		client := politeOver(t, server.Client().Transport, polite.Policy{})
+		_, err := statusOf(client.Get(server.URL))
+		require.NoError(t, err)
+
+		req, err := http.NewRequestWithContext(t.Context(), tc.method, server.URL+"/a", nil)
+		require.NoError(t, err)
+		req.Header = tc.header
+		_, err = statusOf(client.Do(req))
+		server.Close() // which waits for any handler
+		assert.Equal(t, tc.arrivals == 1, err != nil, "%s: %v", name, err)
+		assert.Equal(t, tc.arrivals, arrivals.Load(), name)
 	}
 }
 

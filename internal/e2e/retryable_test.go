@@ -167,6 +167,23 @@ func TestWrapRetryableStopsAsIfRetriesHadRunOut(t *testing.T) {
 	})
 }
 
+func TestWrapRetryableKeepsTheResponseWhenItsBackoffIgnoresALongWait(t *testing.T) {
+	for name, tc := range map[string]struct {
+		backoff retryablehttp.Backoff
+		want    int
+	}{"sits it out": {retryablehttp.DefaultBackoff, 200}, "ignores it": {retryablehttp.LinearJitterBackoff, 429}} {
+		underPolicy(t, polite.Policy{}, func(r *rig) {
+			r.on("a", says(429, "Retry-After: 600"))
+			client := r.wrapped(polite.Config{}, func(c *retryablehttp.Client) {
+				c.Backoff, c.ErrorHandler = tc.backoff, retryablehttp.PassthroughErrorHandler
+			})
+			status, err := statusOf(client.Get("https://api.test/a"))
+			require.NoError(r, err, name)
+			assert.Equal(r, tc.want, status, name)
+		})
+	}
+}
+
 func TestWrapRetryablePassesOnTheErrorOfAHandlerThatSawTheLastResponse(t *testing.T) {
 	underPolicy(t, polite.Policy{}, func(r *rig) {
 		r.always("a", says(500))

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// maxProse is how much of an error's text is searched. It is enough to get past
-// the head of a small HTML page.
+// maxProse is how much of an error's text is searched for its cause. It is enough
+// to get past the head of a small HTML page.
 const maxProse = 4 << 10
 
 var (
@@ -65,7 +65,10 @@ var workDone = regexp.MustCompile(`(?i)\bpartial(ly)? (write|succe|complet|` + p
 	`\b[1-9][\d,.]* of [\d,.]+( [a-z]+)?( were| was| ha(ve|s) been)? (sent|delivered|(en)?queued|indexed|uploaded|charged|completed)\b|` +
 	`(?m:^|[.;:,] )` + pastWork + `:? [1-9]`)
 
-func tellsOfWork(prose string) bool { return workDone.MatchString(ownWords(prose)) }
+// tellsOfWork searches all of prose, since a miss would repeat a write.
+func tellsOfWork(prose string) bool {
+	return workDone.MatchString(asides.ReplaceAllString(prose, "$1"))
+}
 
 func namesLimit(prose string) bool { return aboutLimits.MatchString(ownWords(prose)) }
 

@@ -52,6 +52,7 @@ const (
 type Verdict struct {
 	Kind      Kind
 	Begun     bool          // some of the work may have been done, whatever else is said
+	Unended   bool          // it is a text that may refuse, and only its start was read; see [TextShowsWork]
 	Topic     Topic         // of a 403 only
 	Secondary bool          // the limit is GitHub's secondary one
 	Wait      time.Duration // 0 if none is named
@@ -86,6 +87,7 @@ func Read(resp *http.Response, r io.Reader, graphQL bool) Verdict {
 		f.Begun = graphQL || !refuses(f.status)
 	case words:
 		f.readWords(b.text)
+		f.Unended = mayRefuse(f.status)
 	case inJSON:
 		f.readJSON(b.root)
 	case inXML:
@@ -97,6 +99,18 @@ func Read(resp *http.Response, r io.Reader, graphQL bool) Verdict {
 		v.Begun = f.showsWork(b.root) || !b.ends()
 	}
 	return v
+}
+
+// TextShowsWork reads to its end a body whose verdict was Unended, and reports whether
+// it tells of work, or might have in a part that did not come. [Read] leaves that
+// out, since a refusal should hold other calls at once.
+func TextShowsWork(resp *http.Response, r io.Reader) bool {
+	var text []byte
+	start, err := open(r, first(resp.Header, "Content-Encoding"))
+	if err == nil {
+		text, err = io.ReadAll(start)
+	}
+	return tellsOfWork(string(text)) || err != nil && !isPage(resp) && !pageStart.Match(text)
 }
 
 // OnlyAnError reports whether a whole body, under these headers, is nothing but an

@@ -98,7 +98,7 @@ func Response(resp *http.Response, s *dialect.Signals, v verdict.Verdict, c Circ
 	m := e.byBody()
 	m.Begun = (m.Begun || v.Begun || m.Class == Doubtful) && !c.Confirmed && !c.Declared
 	m.Unended = v.Unended && !c.Confirmed && !c.Declared
-	m.Wait, m.WaitGrain = e.wait(m.Class)
+	m.Wait, m.WaitGrain = e.wait(m)
 	return m
 }
 
@@ -190,8 +190,10 @@ func (e *evidence) ofForbidden() Meaning {
 	case topic == verdict.Access, e.routine:
 		return Meaning{Class: Answered, Denied: true}
 	case topic == verdict.Silent:
-		// The last call that a quota admits reports it as spent too.
-		return Meaning{Class: Refused, Tentative: !e.gitHub, Begun: !e.gitHub && e.asked == 0}
+		// The last call that a quota admits reports it as spent too. But once a wait has
+		// cured one, the likelier cause of a second is that others took the new quota.
+		known := e.gitHub || e.spent && e.Habits.limitsBy403(e.Now)
+		return Meaning{Class: Refused, Tentative: !known, Unexplained: e.spent && !e.gitHub, Begun: !e.gitHub && e.asked == 0}
 	case e.Habits.limitsBy403(e.Now):
 		return Meaning{Class: Refused, Tentative: true, Unexplained: true, Begun: true}
 	}
@@ -212,8 +214,8 @@ func transient(status int) bool {
 }
 
 // wait picks the best of the waits that are named, and returns its resolution too.
-func (e *evidence) wait(class Class) (wait, grain time.Duration) {
-	turnedAway := class.Holds() || class == Doubtful
+func (e *evidence) wait(m Meaning) (wait, grain time.Duration) {
+	turnedAway := m.Class.Holds() || m.Class == Doubtful
 	switch {
 	case e.asked > 0 && (turnedAway || !e.routine):
 		return e.asked, e.grain
@@ -221,11 +223,11 @@ func (e *evidence) wait(class Class) (wait, grain time.Duration) {
 		return e.body.Wait, grainOf(e.body.Wait)
 	case !turnedAway:
 		return 0, 0
-	case e.spent && (e.Unmetered || class == Doubtful):
+	case e.spent && (e.Unmetered || m.Class == Doubtful || m.Tentative): // the one more try must not come early
 		return e.untilReset, 0
 	case e.hinted():
 		return 0, 0
-	case e.body.Secondary, e.gitHub && class == Refused:
+	case e.body.Secondary, e.gitHub && m.Class == Refused:
 		return secondaryWait << min(e.Refusals, secondaryDoublings), 0
 	}
 	return e.bareReset, grainOf(e.bareReset)

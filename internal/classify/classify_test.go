@@ -82,7 +82,7 @@ func TestResponse(t *testing.T) {
 		"a 403 about permission":      {answer{403, spent, about(verdict.Access)}, Meaning{Denied: true}},
 		"a 403 about something":       {answer{403, spent, about(verdict.Other)}, Meaning{Class: Doubtful, Begun: true, Unexplained: true, Wait: 20 * sec}},
 		"a bare 403 with a wait":      {answer{403, "Retry-After: 5", silent}, Meaning{Class: Refused, Tentative: true, Wait: 5 * sec}},
-		"a bare 403 on the last call": {answer{403, spent, silent}, Meaning{Class: Refused, Tentative: true, Begun: true}},
+		"a bare 403 on the last call": {answer{403, spent, silent}, Meaning{Class: Refused, Tentative: true, Unexplained: true, Begun: true, Wait: 20 * sec}},
 		"GitHub's bare 403":           {answer{403, spent + "\nX-GitHub-Request-Id: 1", silent}, Meaning{Class: Refused}},
 	} {
 		assert.Equal(t, tc.want, tc.under(Circumstances{}), name)
@@ -101,6 +101,13 @@ func TestGitHubsWaitDoubles(t *testing.T) {
 	for refusals, want := range []time.Duration{time.Minute, 2 * time.Minute, 4 * time.Minute, 4 * time.Minute} {
 		assert.Equal(t, want, a.under(Circumstances{Refusals: refusals}).Wait)
 	}
+}
+
+func TestCured403SparesLaterOnesOfASpentQuotaTheirLastTry(t *testing.T) {
+	habits := new(Habits)
+	habits.NoteCure(mono.Now())
+	m := answer{403, "X-RateLimit-Remaining: 0", verdict.Verdict{}}.under(Circumstances{Habits: habits})
+	assert.Equal(t, Meaning{Class: Refused, Begun: true, Unexplained: true}, m)
 }
 
 func TestCured403SpeaksForLaterOnesForAWhile(t *testing.T) {

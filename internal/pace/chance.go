@@ -41,7 +41,7 @@ type trial struct {
 // hazard returns the chance that an attempt is refused after one that was not.
 func (t *trial) hazard() float64 { return min(t.seen.bad/(t.seen.all+1), mostHazard) }
 
-func (t *trial) clean(cy *cycle) bool { return cy.admitted*t.hazard() > cleanRun }
+func (t *trial) clean(cy *cycle) bool { return (cy.admitted-cy.refused)*t.hazard() > cleanRun }
 
 // acquit starts again after a clean run, which says nothing of chance that sets in later.
 func (t *trial) acquit(cy *cycle, now mono.Time) { *t = trial{doubt: t.doubt, best: cy.goodput(now)} }
@@ -86,7 +86,7 @@ func (t *trial) convict(tol *tolerance, now mono.Time) {
 func (t *trial) judge(tol *tolerance, cy *cycle, now mono.Time) {
 	switch {
 	case tol.at(now) > 0 && cy.refused > tol.share*(cy.admitted+cy.refused):
-		t.doubt = min(2*t.doubt+1, mostDoubt)
+		t.doubt, t.convicted = min(2*t.doubt+1, mostDoubt), false
 	case tol.share > 0 && tol.at(now) == 0:
 		t.doubt = 0
 	}

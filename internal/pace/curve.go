@@ -1,6 +1,8 @@
 package pace
 
 import (
+	"time"
+
 	"github.com/polite/polite/internal/mono"
 )
 
@@ -21,15 +23,17 @@ const (
 	climb         = 0.07
 	fastestGrowth = 0.005
 
-	// The headroom is regained over leastRegain calls, or over holdWorth times the
-	// calls that the last hold cost, so that holds take a small share of the time.
-	leastRegain = 120
+	// A cut is regained over holdWorth times the calls that the last hold cost, so that holds
+	// take a small share of the time. But a pace that was measured over few calls is tried
+	// again after trust times as many, or after leastRegain.
 	holdWorth   = 30
+	trust       = 8
+	leastRegain = 120
 
-	// A cycle of fewer than scant calls measures little. After one the target keeps
-	// scantKeep of its height.
-	scant     = 8
-	scantKeep = 0.6
+	// A cycle of fewer than scant calls measures little. Goodput is taken over at least
+	// measuredOver, the rest of them from the cycles before.
+	scant        = 8
+	measuredOver = 16
 
 	// A retest also spends whatever the server had saved up, so its pace counts only
 	// if it is this many times the old one.
@@ -58,7 +62,21 @@ func (cy *cycle) begun() bool { return !cy.began.IsZero() }
 
 // goodput returns the calls admitted for each second up to end.
 func (cy *cycle) goodput(end mono.Time) float64 {
-	return min(max(1, cy.admitted)/max(0, end.Sub(cy.began).Seconds()), unlimited)
+	return run{cy.admitted, end.Sub(cy.began).Seconds()}.goodput(0)
+}
+
+// A run is some calls that were admitted, and the seconds that they took.
+type run struct{ calls, seconds float64 }
+
+// after returns r, made up to measuredOver calls with a part of an earlier run.
+func (r run) after(earlier run) run {
+	part := max(0, min((measuredOver-r.calls)/max(1, earlier.calls), 1))
+	return run{r.calls + part*earlier.calls, r.seconds + part*earlier.seconds}
+}
+
+// goodput returns the calls for each second, leaving out some of the time.
+func (r run) goodput(less time.Duration) float64 {
+	return min(max(1, r.calls)/max(0, r.seconds-less.Seconds()), unlimited)
 }
 
 // A curve is a pace, and how it rises: quickly up to a target, and from there with
@@ -68,6 +86,7 @@ type curve struct {
 	cut          float64 // the share that the latest took off
 	grown        float64 // calls sent since the target was reached
 	regain       float64 // calls that bring the pace back to where it failed
+	basis        run     // of the pace, if that is fair
 }
 
 // grow takes in a call that the pace held back.
@@ -78,13 +97,12 @@ func (cv *curve) grow() {
 	}
 	cv.grown++
 	x := cv.grown / cv.regain
-	cv.pace *= 1 + min(3*headroom*x*x/cv.regain, fastestGrowth)
+	cv.pace *= 1 + min(3*cv.cut*x*x/cv.regain, fastestGrowth)
 }
 
-// following returns the curve to follow from now, when cy has ended in a refusal. The
-// recent cycles have had a goodput of best at most.
-func (cv curve) following(cy *cycle, best float64, now mono.Time) curve {
-	found := cv.measured(cy, best, now)
+// following returns the curve to follow from now, when cy has ended in a refusal.
+func (cv curve) following(cy *cycle, now mono.Time) curve {
+	found := cv.measured(cy, now)
 	switch {
 	case cy.admitted == 0:
 	case cy.retest && cy.admitted < scant: // too few to go by, but cheap to climb to
@@ -95,13 +113,17 @@ func (cv curve) following(cy *cycle, best float64, now mono.Time) curve {
 	return cv
 }
 
-// measured returns the curve that cy alone would call for.
-func (cv curve) measured(cy *cycle, best float64, now mono.Time) curve {
+// measured returns the curve that cy calls for.
+func (cv curve) measured(cy *cycle, now mono.Time) curve {
+	paced, basis := cy.pace > 0, run{cy.admitted, now.Sub(cy.began).Seconds()}
+	if paced {
+		basis = basis.after(cv.basis)
+	}
 	// The limit is no lower than safe, which counts all the time until now, and no
 	// higher than hoped, which counts only the time that the server asked for.
-	safe, hoped := cy.goodput(now), cy.goodput(cy.closed)
+	wasted := now.Sub(cy.closed)
+	safe, hoped := basis.goodput(0), basis.goodput(wasted)
 	failed, cut := cy.goodput(cy.stopped), headroom
-	paced := cy.pace > 0
 	if paced {
 		failed = cy.pace
 		if cy.closed.Sub(cy.stopped) <= cy.stopped.Sub(cy.began)/10 {
@@ -112,23 +134,16 @@ func (cv curve) measured(cy *cycle, best float64, now mono.Time) curve {
 		}
 	}
 	target := min(min(hoped, failed)*(1-headroom), max(safe*(1-cut/2), failed*(1-cut)))
-	switch {
-	case cy.admitted >= scant:
-	case !paced:
-		target = max(target, 2*scant*safe) // so few calls set no upper bound
-	case cy.held:
-		target = max(target, min(cv.target*scantKeep, safe*scant, failed*(1-cut)))
-	default:
-		safe = min(failed*(1-cut), max(safe, best)*(1-headroom))
-		target = max(target, safe)
+	// So few calls set no upper bound, and a cycle of no length would aim at any height.
+	if highest := 2 * scant * safe; target > highest || !paced && cy.admitted < scant {
+		target = highest
 	}
-	// Under chance every cut is followed by another, and the fall must end somewhere.
-	least := max(slowest, best/4)
-	// A cycle of no length would aim at any height, and rest there for ever.
-	target = max(min(target, 2*scant*safe), least)
-	wasted := target * now.Sub(cy.closed).Seconds()
+	target = max(target, slowest)
+	if !cy.fair {
+		basis = run{}
+	}
 	return curve{
-		pace: max(least, min(safe, target)), target: target, cut: cut,
-		regain: max(leastRegain, cv.regain/2, cy.admitted/4, holdWorth*wasted),
+		pace: max(slowest, min(safe, target)), target: target, cut: cut, basis: basis,
+		regain: max(leastRegain, cy.admitted/4, min(holdWorth*target*wasted.Seconds(), trust*cy.admitted)),
 	}
 }

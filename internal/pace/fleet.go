@@ -71,6 +71,7 @@ func (s *search) fields() (numbers []*float64, times []*mono.Time, flags []*bool
 		t := &b.trial
 		numbers = append(numbers, &b.pace, &b.target, &b.cut, &b.grown, &b.regain, &b.tolerance.share)
 		numbers = append(numbers, &t.seen.all, &t.seen.bad, &t.best, &t.cuts, &t.doubt, &b.halvings, &b.peak)
+		numbers = append(numbers, &b.basis.calls, &b.basis.seconds)
 		times, flags = append(times, &b.since, &b.tolerance.until), append(flags, &t.convicted)
 	}
 	for _, cy := range []*cycle{&s.current, &s.ended} {

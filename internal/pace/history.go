@@ -33,7 +33,7 @@ type attempt struct {
 	beside  int32 // the others that were in flight when it was sent
 	fate    fate
 	gap     time.Duration // since the one before
-	retry   bool          // an earlier attempt of its call was refused
+	retried mono.Time     // when it entered the queue, if an earlier attempt of its call was refused
 	slow    bool          // it took longer than a served call does, so those still out may fail too
 	bunched bool          // it was turned away at once, right behind another, as by a small bucket
 }
@@ -64,7 +64,11 @@ func (h *history) add(c *gate.Call) {
 	}
 	h.attempts = h.attempts[max(0, len(h.attempts)-keep-2*h.flying):]
 	if i, ok := h.find(c.Seq); !ok {
-		h.attempts = slices.Insert(h.attempts, i, attempt{seq: c.Seq, beside: int32(h.flying), gap: c.Sent.Sub(h.sent), retry: c.Refusals > 0})
+		a := attempt{seq: c.Seq, beside: int32(h.flying), gap: c.Sent.Sub(h.sent)}
+		if c.Refusals > 0 {
+			a.retried = c.Arrived
+		}
+		h.attempts = slices.Insert(h.attempts, i, a)
 	}
 	h.flying++
 	h.latest, h.sent = max(h.latest, c.Seq), max(h.sent, c.Sent)
@@ -134,14 +138,15 @@ func (h *history) hazard(f fate, seq uint64) float64 {
 	return followed / (admitted + 1)
 }
 
-// exceeds reports whether some stretch of attempts, from since or later up to a,
-// has too many refusals for this chance of one. Retries are left out, since one call
-// that is always refused would make many.
-func (h *history) exceeds(chance float64, since uint64, a attempt) bool {
+// exceeds reports whether some stretch of cy, up to a, has too many refusals for this
+// chance of one. A call counts once in a cycle, since one that is always refused would
+// make many.
+func (h *history) exceeds(chance float64, cy *cycle, a attempt) bool {
+	again := func(a attempt) bool { return a.retried.After(cy.began) }
 	var s sample
 	i, ok := h.find(a.seq)
-	for ; ok && !a.retry && i >= 0 && h.attempts[i].seq >= since; i-- {
-		if h.attempts[i].retry {
+	for ; ok && !again(a) && i >= 0 && h.attempts[i].seq >= cy.first; i-- {
+		if again(h.attempts[i]) {
 			continue
 		}
 		isRefusal := h.attempts[i].fate == refused

@@ -43,7 +43,7 @@ func (p *Pacer) refused(c *gate.Call, a *gate.Answer) gate.Advice {
 		if closes {
 			s.reopen()
 		}
-	case closes || h.exceeds(tolerated, s.current.first, at):
+	case closes || h.exceeds(tolerated, &s.current, at):
 		s.stop(c, a)
 	}
 	if !closes {

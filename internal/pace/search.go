@@ -116,10 +116,10 @@ func (s *search) sent(c *gate.Call, probe bool) {
 		s.used = now // the time of a pause is no sign that the pace is needless
 	}
 	switch pace := s.paceAt(now); {
-	case pace == 0 || pace >= unlimited:
+	case pace == 0, pace >= unlimited && (s.pace >= unlimited || s.tolerance.share > 0):
 		s.curve, s.boost, s.since, s.halvings = curve{}, 0, 0, 0
 	case s.boost > 0:
-		s.boost *= math.Exp2(min(1, float64(now.Sub(s.last))/float64(boostDoubling)))
+		s.boost = min(s.boost*math.Exp2(min(1, float64(now.Sub(s.last))/float64(boostDoubling))), unlimited)
 	case !now.Before(s.retestAt) && s.current.admitted > 0:
 		s.retest(c)
 	}
@@ -250,7 +250,7 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 	if !cy.shared { // other members may not have been idle
 		end = min(now, max(opened, s.even).Add(answerWait))
 	}
-	s.curve = was.following(cy, s.trial.best, end)
+	s.curve = was.following(cy, end)
 	// A burst may be refused at a pace that is right, so bursts are cut before the pace is.
 	if cy.pace > 0 && cy.stopped.Sub(s.early) < answerWait && s.burst().Seconds()*cy.pace >= 1 {
 		s.halvings, s.curve = was.halvings+1, was.curve

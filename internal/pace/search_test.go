@@ -39,7 +39,7 @@ func TestCycleThatAdmittedNothingSetsNoPace(t *testing.T) {
 func TestRetestOfAFewCallsLiftsAPaceThatIsFarTooLow(t *testing.T) {
 	stopped := epoch.Add(2 * sec)
 	retest := &cycle{began: epoch, stopped: stopped, closed: stopped, admitted: 5, refused: 1, retest: true, held: true}
-	got := curve{pace: 0.7, target: 0.7, regain: leastRegain}.following(retest, 0, stopped.Add(sec))
+	got := curve{pace: 0.7, target: 0.7, regain: leastRegain}.following(retest, stopped.Add(sec))
 	assert.Greater(t, got.target, 1.5)
 }
 
@@ -62,7 +62,7 @@ func TestBanThatMeetsARetestDoesNotPutOffTheNextForLong(t *testing.T) {
 
 func TestCycleOfNoLengthLeavesThePaceFreeToRise(t *testing.T) {
 	burst := &cycle{began: epoch, stopped: epoch, closed: epoch, admitted: 1, refused: 10, held: true}
-	got := curve{}.following(burst, 0, epoch.Add(sec))
+	got := curve{}.following(burst, epoch.Add(sec))
 	assert.Less(t, got.target, 100.0)
 	assert.Less(t, got.regain, 1000.0)
 }

@@ -88,6 +88,23 @@ func TestContradictionsSetRoutesApart(t *testing.T) {
 	}
 }
 
+func TestNestedRouteIsSetApartWhateverItsID(t *testing.T) {
+	for _, nested := range []string{"GET /orders/%d/items", "GET /orders/%d", "PUT /orders/%d"} {
+		for _, nestedFirst := range []bool{false, true} {
+			r := newReader()
+			if nestedFirst {
+				r.read(fmt.Sprintf(nested, 1), 399, 400)
+			}
+			r.read("GET /orders", 99, 100)
+			if !nestedFirst {
+				r.read(fmt.Sprintf(nested, 1), 399, 400)
+			}
+			assert.False(t, r.shared("GET /orders", fmt.Sprintf(nested, 2)), nested)
+			assert.True(t, r.shared(fmt.Sprintf(nested, 1), fmt.Sprintf(nested, 2)), nested)
+		}
+	}
+}
+
 func TestRemaindersThatSwingWithoutAReset(t *testing.T) {
 	r := newReader()
 	r.reset = 0

@@ -3,6 +3,7 @@ package scope
 // This file is how Counters sets routes apart.
 
 import (
+	"cmp"
 	"math/bits"
 	"slices"
 )
@@ -14,10 +15,15 @@ func (cs *Counters) setApart(t *track, s, other *sample, differences featureSet)
 		cs.routes = slices.DeleteFunc(cs.routes, func(r route) bool { return s.heard.Sub(r.read) > routeLapse })
 	}
 	home := cs.homeOf(s, t, other)
-	p, stayer := s.kind.prefix(differences), other
-	if usual := t.usualRoute(differences); home == nil && usual.covers(&other.kind) && !usual.covers(&s.kind) {
+	lasting := differences &^ (s.kind.ids &^ t.repeated) // a pattern with a passing id would never be met again
+	p, stayer := s.kind.prefix(cmp.Or(lasting, differences)), other
+	switch usual := t.usualRoute(differences); {
+	case home != nil:
+	case usual.covers(&other.kind) && !usual.covers(&s.kind):
 		// Calls that are yet to be seen are more likely to be like the newcomer.
 		p, stayer = usual, s
+	case lasting == 0:
+		p, stayer = other.kind.prefix(differences), s
 	}
 	if r := cs.routeOf(&s.kind); r != nil {
 		p.fixed |= r.pattern.fixed // so as to take no call from a third counter

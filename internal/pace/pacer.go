@@ -198,7 +198,7 @@ func (p *Pacer) Restrains(now mono.Time) bool {
 // State returns the learned pace and cap.
 func (p *Pacer) State(now mono.Time) gate.State {
 	s := gate.State{Cap: p.ceiling.at(now), Reason: gate.Learned}
-	if p.search.paceAt(now) > 0 {
+	if pace := p.search.paceAt(now); pace > 0 && pace < unlimited {
 		s.Pace = p.search.pace
 	}
 	if !p.opts.Refusals || s.Pace == 0 && s.Cap == 0 {

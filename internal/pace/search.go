@@ -116,6 +116,8 @@ func (s *search) sent(c *gate.Call, probe bool) {
 		s.used = now // the time of a pause is no sign that the pace is needless
 	}
 	switch pace := s.paceAt(now); {
+	// A retest that no call can keep up with lets the pace lapse, which takes a while: a
+	// long window may yet refuse. After a verdict of chance there is no pace to go back to.
 	case pace == 0, pace >= unlimited && (s.pace >= unlimited || s.tolerance.share > 0):
 		s.curve, s.boost, s.since, s.halvings = curve{}, 0, 0, 0
 	case s.boost > 0:

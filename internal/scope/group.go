@@ -111,8 +111,8 @@ func (g *group) record(c *Call, a *gate.Answer, rare featureSet) {
 			alike++
 		}
 	}
-	// A burst or a retry must not push out the rest.
-	if alike < 2 && c.Refusals+c.Faults == 0 || g.misses(&c.Kind, rare) != 0 {
+	// Neither a burst nor the retries under a ban must push out the rest.
+	if alike < 2 && (c.Refusals+c.Faults == 0 || g.row == 1) || g.misses(&c.Kind, rare) != 0 {
 		g.refused = append(g.refused[max(0, len(g.refused)+1-keptRefusals):], r)
 	}
 	g.lastRefused, g.faulted = a.At, !a.Outcome.Refusal()

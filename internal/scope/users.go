@@ -29,8 +29,8 @@ func (u *users) misses(k *Kind) featureSet {
 	return set
 }
 
-// add reports whether the kind of s is new to u. An unseen kind that is refused shows
-// that what it differs in does not matter, unless it is a caller that may have spent a
+// add reports whether the kind of s is new to u. Several values that are refused show
+// that the feature does not matter. So does one credential, unless it may have spent a
 // quota of its own.
 func (u *users) add(s *sample, keptIDs featureSet) bool {
 	k := &s.kind
@@ -44,7 +44,7 @@ func (u *users) add(s *sample, keptIDs featureSet) bool {
 		case !misses.has(f):
 		case f == credential && (!refused || !s.newCaller):
 			u.values[f] = append(values[max(0, len(values)+1-maxCallers):], k.values[f])
-		case (k.ids &^ keptIDs).has(f), len(values) >= maxUsers, refused:
+		case (k.ids &^ keptIDs).has(f), len(values) >= maxUsers, refused && (f == credential || len(values)+1 >= scattered):
 			u.listed &^= 1 << f
 		default:
 			u.values[f] = append(values, k.values[f])

@@ -86,7 +86,7 @@ type curve struct {
 	cut          float64 // the share that the latest took off
 	grown        float64 // calls sent since the target was reached
 	regain       float64 // calls that bring the pace back to where it failed
-	basis        run     // of the pace, if that is fair
+	basis        run     // of the pace, unless a retest, which spends what was saved up, set that
 }
 
 // grow takes in a call that the pace held back.
@@ -139,7 +139,7 @@ func (cv curve) measured(cy *cycle, now mono.Time) curve {
 		target = highest
 	}
 	target = max(target, slowest)
-	if !cy.fair {
+	if cy.retest {
 		basis = run{}
 	}
 	return curve{

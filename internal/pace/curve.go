@@ -15,7 +15,7 @@ const (
 const (
 	// headroom is how far under a pace that failed the next one rests. A cut doubles,
 	// up to deepestCut, each time that the refusal comes early.
-	headroom   = 0.04
+	headroom   = 0.03
 	deepestCut = 0.16
 
 	// Under its target, each call raises the pace by climb, as if it were at least a
@@ -23,10 +23,10 @@ const (
 	climb         = 0.07
 	fastestGrowth = 0.005
 
-	// A cut is regained over holdWorth times the calls that the last hold cost, so that holds
+	// The headroom is regained over holdWorth times the calls that the last hold cost, so that holds
 	// take a small share of the time. But a pace that was measured over few calls is tried
 	// again after trust times as many, or after leastRegain.
-	holdWorth   = 30
+	holdWorth   = 60
 	trust       = 8
 	leastRegain = 120
 
@@ -34,6 +34,9 @@ const (
 	// measuredOver, the rest of them from the cycles before.
 	scant        = 8
 	measuredOver = 16
+
+	// A target is at most farthest times the goodput.
+	farthest = 16
 
 	// A retest also spends whatever the server had saved up, so its pace counts only
 	// if it is this many times the old one.
@@ -97,7 +100,7 @@ func (cv *curve) grow() {
 	}
 	cv.grown++
 	x := cv.grown / cv.regain
-	cv.pace *= 1 + min(3*cv.cut*x*x/cv.regain, fastestGrowth)
+	cv.pace *= 1 + min(3*headroom*x*x/cv.regain, fastestGrowth)
 }
 
 // following returns the curve to follow from now, when cy has ended in a refusal.
@@ -134,11 +137,13 @@ func (cv curve) measured(cy *cycle, now mono.Time) curve {
 		}
 	}
 	target := min(min(hoped, failed)*(1-headroom), max(safe*(1-cut/2), failed*(1-cut)))
-	// So few calls set no upper bound, and a cycle of no length would aim at any height.
-	if highest := 2 * scant * safe; target > highest || !paced && cy.admitted < scant {
-		target = highest
+	switch {
+	case !paced && cy.admitted < scant: // so few calls set no upper bound
+		target = farthest * safe
+	case paced && cv.grown > 0 && cy.admitted >= measuredOver: // the climb was over, so it is not to blame
+		target = min(target, 2*safe)
 	}
-	target = max(target, slowest)
+	target = max(min(target, farthest*safe), slowest) // a cycle of no length would aim at any height
 	if cy.retest {
 		basis = run{}
 	}

@@ -14,8 +14,10 @@ const (
 	fading = 0.9
 
 	// The cuts in a row that convict chance. A wrong verdict brings a storm of refusals,
-	// so a job is slow to reach one. Calls that are being lost cannot wait for so many.
+	// so a job is slow to reach one, and its pace must have fallen patientFall times: further
+	// than its share of a crowd's limit swings. Calls that are being lost cannot wait for that.
 	patientCuts = 16
+	patientFall = 8
 	hurriedCuts = 4
 	mostDoubt   = 7
 
@@ -72,7 +74,7 @@ func (t *trial) futile(pace float64, losing bool) bool {
 	if losing || t.convicted {
 		return t.cuts >= hurriedCuts+t.doubt && t.hazard() > leastHazard
 	}
-	return t.cuts >= patientCuts*(1+t.doubt) && 2*pace <= t.best
+	return t.cuts >= patientCuts*(1+t.doubt) && patientFall*pace <= t.best
 }
 
 // convict gives the verdict of chance.

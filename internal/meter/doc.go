@@ -10,7 +10,7 @@
 //   - If it comes back continuously, calls go at the measured rate (refill.go).
 //   - If it falls by more than our calls explain, others draw on it too. We then take a
 //     portion of a window (others.go), or steer a refill by its level (level.go).
-//     If the reset is always near, that is too coarse for calls in a hurry, and is given up.
+//     If the reset is always near, that is too coarse, and the pace is left to refusals.
 //   - If calls are served with nothing left, it is not enforced (unenforced.go).
 //
 // Exactly one of these times a quota's calls at any moment; see quota.state. Apart from

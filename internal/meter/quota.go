@@ -34,7 +34,6 @@ type quota struct {
 
 	limitVaries  bool // as it does from one model to another
 	seenAdmitted bool // it has been read on a call that was admitted
-	dearWaits    bool // a refusal has named a wait to a call in a hurry
 	untold       bool // it has been read since a store was last told
 }
 
@@ -93,8 +92,8 @@ func (q *quota) state(v view) state {
 	switch {
 	case q.enforcement.doubted:
 		return notEnforced
-	case v.shared && v.brief() && v.members <= 1 && q.dearWaits:
-		// Between rounding and strangers, going by the readings would lose calls.
+	case v.shared && v.brief() && v.members <= 1:
+		// Between rounding and strangers, the readings say less than refusals do.
 		return unreadable
 	case v.shared && v.shape != windowed:
 		return inSharedRefill
@@ -131,7 +130,7 @@ func (q *quota) creditHold(v view, ch charge, now mono.Time) gate.Hold {
 	switch {
 	case state == notEnforced && credit < ch.cost:
 		return q.enforcement.hold(v)
-	case state == notEnforced, state == unreadable:
+	case !state.binds():
 		return gate.Hold{}
 	case v.asked && credit < ch.total():
 		return gate.Told(v.reset, gate.Quota)

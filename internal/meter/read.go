@@ -51,7 +51,7 @@ func (q *quota) read(c *gate.Call, a *gate.Answer, report *dialect.Reading, susp
 		q.checkpoint = v.latest
 		q.checkpoint.admitted, q.checkpoint.latestSeq = r.admitted, r.latestSeq
 	}
-	q.obey(c, a)
+	q.obey(a)
 	understood := first || q.seenAdmitted && (!v.latest.reset.IsZero() || q.signs.shape != windowed)
 	return r.refused && understood && !unenforced && q.state(q.view()) != unreadable
 }
@@ -144,10 +144,10 @@ func (q *quota) changeLimit(to float64) {
 }
 
 // obey takes in the wait that a refusal names.
-func (q *quota) obey(c *gate.Call, a *gate.Answer) {
+func (q *quota) obey(a *gate.Answer) {
 	if a.Outcome.Refusal() && a.Wait > 0 {
 		q.count.obey(a.At.Add(a.Wait))
-		q.window, q.dearWaits = window{}, q.dearWaits || c.Hurried()
+		q.window = window{}
 	}
 }
 
@@ -173,7 +173,7 @@ func (q *quota) readAbsence(c *gate.Call, a *gate.Answer) {
 		}
 	}
 	q.window.answered(c.Sent)
-	q.obey(c, a)
+	q.obey(a)
 }
 
 // doubt stops believing that the quota is enforced, unless it has lately refused a call.

@@ -171,8 +171,7 @@ func (r *Router) Answered(c *Call, sent Route, answer *gate.Answer) (gate.Advice
 
 // blamesQuota reports whether a refusal is down to the counter that it reports.
 func blamesQuota(a *gate.Answer) bool {
-	spent := func(r dialect.Reading) bool { return r.Remaining <= 0 }
-	return a.Explained || slices.ContainsFunc(a.Readings, spent) || a.Bucket != "" && a.Scope == dialect.ScopeBucket
+	return a.Explained || a.Spent() || a.Bucket != "" && a.Scope == dialect.ScopeBucket
 }
 
 // tellMeters tells an answer to the meter of its subject, and reports whether that

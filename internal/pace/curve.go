@@ -113,6 +113,10 @@ func (cv curve) following(cy *cycle, now mono.Time) curve {
 	case !cy.retest || found.target >= retestGain*cv.pace:
 		return found
 	}
+	if cy.retest { // together with the rest before it, a retest is a fair cycle
+		shown := run{cv.basis.calls + cy.admitted, cv.basis.seconds + now.Sub(cy.began).Seconds()}.goodput(0)
+		cv.pace, cv.target = max(cv.pace, shown), max(cv.target, shown)
+	}
 	return cv
 }
 

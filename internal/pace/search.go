@@ -139,6 +139,7 @@ func (s *search) sent(c *gate.Call, probe bool) {
 // retest begins one at c.
 func (s *search) retest(c *gate.Call) {
 	s.boost = max(2*s.pace, 1)
+	s.basis = run{s.current.admitted, c.Sent.Sub(s.current.began).Seconds()}
 	if s.trial.clean(&s.current) {
 		s.trial.acquit(&s.current, c.Sent)
 		s.halvings = max(0, s.halvings-1)

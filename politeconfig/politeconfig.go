@@ -12,14 +12,15 @@
 //
 // The keys are the fields of [polite.Config] and [polite.Policy] that are not
 // code, in any letter case and with any separator between their words. A key
-// with no value counts as left out, and a lone value as a list of one.
+// with no value counts as left out, and a lone value as a list of one. CRLF, a
+// byte-order mark, anchors and << are fine. An unknown or duplicate key is an error.
 //
 //	default              a policy
 //	hosts                a policy for each host
 //	store_timeout        a duration, such as 250ms or "1 hour"
 //	fleet_size           a number
 //	fail_closed, fail_open
-//	                     true or false
+//	                     true, or false for the store's default
 //
 // A policy has:
 //
@@ -67,10 +68,12 @@ import (
 // so that reloading a file that is being rewritten does not drop every limit.
 //
 // An error gives the line, the text and the cause, but leaves out text that
-// looks like a credential. These are refused before any setting is read:
+// looks like a credential. A syntax error has no text, and its line can be the one
+// before, or where the enclosing block begins. These are refused:
 //
 //   - more than 256 KiB;
 //   - more than 16 levels of nesting;
+//   - more than 500 patterns under one key;
 //   - more than 50,000 keys and values, where an alias counts as all that it
 //     stands for, and the default counts again for each host.
 //

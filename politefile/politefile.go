@@ -4,8 +4,10 @@
 // forget what they had spent, and the pauses they were given, at every exit.
 //
 // It needs no server and no cgo. A call is counted on disk before it is sent, so
-// a process may be killed at any moment. While the file cannot be used, calls
-// fail with [polite.ErrStoreDown], unless [polite.Config] has FailOpen.
+// a process may be killed at any moment: the system releases its lock, and calls
+// that were counted but not sent stay spent. While the file cannot be used, as when
+// it is read-only or has reached a size limit, calls fail with [polite.ErrStoreDown],
+// unless [polite.Config] has FailOpen.
 package politefile
 
 import (
@@ -47,6 +49,7 @@ var _ polite.Store = (*Store)(nil)
 //
 // If the file is damaged, holds something else or is from a newer release, New
 // and Lease return an error and leave it as it is. An empty file is a new store.
+// If another process keeps the lock for a second, New succeeds without checking it.
 func New(path string) (*Store, error) {
 	resolved, err := resolve(path)
 	if err != nil {

@@ -10,7 +10,66 @@
 // It starts no span and records no http.client metric, so otelhttp can go on
 // either side of the transport without anything being counted twice. Every
 // label has a bounded set of values, and none holds a partition, a scope, a URL
-// or an error's text. The metrics are listed in docs/observability.md.
+// or an error's text.
+//
+// # Metrics
+//
+// From [Recorder.OnEvent], with their names in Prometheus:
+//
+//	polite.wait.duration     histogram  polite_wait_duration_seconds
+//	polite.attempt.duration  histogram  polite_attempt_duration_seconds
+//	polite.refusals          counter    polite_refusals_total
+//	polite.retries           counter    polite_retries_total
+//	polite.give_ups          counter    polite_give_ups_total
+//	polite.store.failures    counter    polite_store_failures_total
+//	polite.holds             counter    polite_holds_total
+//	polite.limits.learned    counter    polite_limits_learned_total
+//	polite.limits.forgotten  counter    polite_limits_forgotten_total
+//
+// From [Recorder.Observe]:
+//
+//	polite.request.waiting  up-down counter  polite_request_waiting
+//	polite.request.active   up-down counter  polite_request_active
+//	polite.quota.pace       gauge            polite_quota_pace_per_second
+//	polite.quota.hold       gauge            polite_quota_hold_seconds
+//	polite.quota.remaining  gauge            polite_quota_remaining
+//	polite.quota.reset      gauge            polite_quota_reset_seconds
+//
+// A call that goes at once records no wait. Active calls are counted by host or
+// group only, and the pace is absent if there is no ceiling.
+//
+// # Attributes
+//
+// They follow version 1.45 of the semantic conventions, and are under "polite."
+// where those have no name. One that does not apply is left out.
+//
+//	server.address             the host
+//	server.port                its port, unless that is the scheme's default
+//	polite.quota.group         Policy.Group, in place of the two above
+//	polite.quota.route         a pattern from Policy.Routes
+//	polite.quota.bucket        the server's name for the quota, without any hash
+//	polite.quota.total         true for the quota of Policy.TotalRates
+//	polite.quota.unit          requests, tokens and so on; on the remainder and the reset
+//	polite.reason              the Reason of an event or of a pace
+//	http.request.method        a standard method, or _OTHER
+//	http.response.status_code  the last attempt's, if from 100 to 599; not on waits
+//	error.type                 a status from 400 up, timeout, canceled, or the
+//	                           error's Go type; not on waits
+//
+// OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS replaces the list of standard methods.
+//
+// # Traces
+//
+// Each event but a first attempt that succeeds is added to the span in the call's
+// context, as polite.wait, polite.give_up and so on. It has the attributes above,
+// uncapped, and also polite.duration in seconds and http.request.resend_count.
+//
+// With otelhttp around the transport, the events go on the call's one span,
+// http.client.request.duration is what the caller waited, and every attempt has the
+// same traceparent. With otelhttp beneath it, they go on the caller's span if there is
+// one, that duration is what the server took, and each attempt has a new traceparent.
+// There otelhttp cannot tell a retry from a first attempt, so its spans have no
+// http.request.resend_count.
 package politeotel
 
 import (

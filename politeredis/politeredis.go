@@ -12,6 +12,26 @@
 //	always:                   ~polite:* +eval +evalsha +time +mget +set
 //	a database other than 0:  +select
 //	Cluster:                  +cluster|shards +cluster|slots +command +asking
+//
+// The first request on a new go-redis connection takes five round trips, and TLS
+// adds to that, which [polite.Config.StoreTimeout] must cover.
+//
+// # Faults
+//
+//   - If Redis stalls and runs a request over 0.4 s late, the request changes nothing.
+//     If its process still waits, it is sent again with its times corrected. A clock
+//     that is off by as much costs one round trip too, and then Redis's is known.
+//   - If one Cluster node hangs, its hosts go on at their share within three timeouts,
+//     and the others are not held up. During resharding, a host may count as down
+//     while its own slot is moving.
+//   - If the script cache is flushed, the script is sent again.
+//   - If keys are lost, by eviction, a restart or a failover, or come back from an old
+//     snapshot, rates start with no burst. Windows are rebuilt from what the processes
+//     know to be spent; one that has not called again is taken to have spent as much
+//     as the first that did.
+//   - An abandoned command keeps a connection until the client's ReadTimeout, but holds
+//     up no call. One that go-redis sends twice can waste a few turns, but never gives
+//     anything back twice.
 package politeredis
 
 import (

@@ -18,6 +18,10 @@ import (
 	"github.com/polite/polite/politetest"
 )
 
+// The proofs run 8 processes at 200 calls a second through Redis's faults. Each run
+// must lose no call, draw at most 0.5% refusals, stay within 50 calls of an even pace
+// and 20% of equal shares, and end at 95% of the limit.
+
 const (
 	warmUp = 2 * time.Second
 	outage = 3 * time.Second

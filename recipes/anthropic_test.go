@@ -18,6 +18,7 @@ import (
 	"github.com/polite/polite"
 )
 
+// newAnthropic's client retries a 529, for messages and uploads alike, and holds no stream back.
 func newAnthropic(cfg polite.Config, opts ...option.RequestOption) (anthropic.Client, error) {
 	// This stands in for the header timeout of the SDK's own client.
 	cfg.Default.AttemptTimeout = cmp.Or(cfg.Default.AttemptTimeout, 10*time.Minute)

@@ -30,6 +30,8 @@ import (
 	"github.com/polite/polite"
 )
 
+// paceAWS leaves throttling, 5xx and dropped connections to polite, which after the last
+// two repeats neither a POST nor a conditional write. Each try of the SDK's is paced.
 func paceAWS(cfg *aws.Config, settings polite.Config) error {
 	// The SDK's own client has its rules for TLS and redirects, and any CA bundle.
 	own, ok := cfg.HTTPClient.(*awshttp.BuildableClient)

@@ -19,6 +19,8 @@ import (
 	"github.com/polite/polite"
 )
 
+// newGoogleClient's client retries a 403 for a rate limit, and obeys RetryInfo. A 403 for
+// a daily limit or a permission comes back at once.
 func newGoogleClient(ctx context.Context, tokens oauth2.TokenSource, cfg polite.Config) (*http.Client, error) {
 	client, err := polite.Wrap(oauth2.NewClient(ctx, tokens), cfg)
 	if err != nil {

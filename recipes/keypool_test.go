@@ -20,7 +20,8 @@ type keyPool struct {
 	turn   atomic.Uint64
 }
 
-// get takes the keys in turn, and passes over those that are spent.
+// get takes the keys in turn, and passes over those that are spent. When all
+// are, it returns the last one's 429 or *polite.WaitError.
 func (p *keyPool) get(ctx context.Context, url string) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {

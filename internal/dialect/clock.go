@@ -16,7 +16,9 @@ const dateLag = 50 * time.Millisecond
 //
 // Date is rounded down and takes time to arrive, so each one gives a lower
 // bound on the offset. The greatest bound is the best, and with any of them a
-// server's time is read late rather than early.
+// server's time is read late rather than early: at first by up to a second plus
+// the response's travel time. When a Date shows that either clock has been set,
+// the estimate starts over. Without a usable Date the last estimate applies, or none.
 //
 // The zero value is ready, and a Clock is safe for concurrent use.
 type Clock struct {

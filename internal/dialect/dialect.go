@@ -4,6 +4,72 @@
 //
 // Each header's name is read as words, which give it a role (limit, remaining,
 // reset...) and a family. The values of one family then make up its quotas.
+//
+// # Names
+//
+// Letter case does not matter, and a malformed value spoils no other. A name is
+// about a quota if it contains limit, quota, remain or reset, and also says more
+// than pagination would: rate, quota, throttle, api, call, request or info, or
+// limit with a window. Its words, in any order, then give the meaning:
+//
+//	remaining, left, available              what remains, rounded down
+//	used, usage, consumed, observed, count  what is spent
+//	reset, next, time-remaining             a time; in seconds unless the name says ms
+//	window, period, interval, policy        the length of the window
+//	limit, max, total, or none of those     the size of the quota
+//	second to year, daily, 10-second        the window itself; a month is 30 days
+//	tokens, points and so on (unit.go)      the unit; otherwise requests
+//
+// Headers whose other words match describe one quota: Acme-Quota-Hourly-Max goes
+// with Acme-Quota-Hourly-Used. Commas and repeated lines separate quotas, which
+// are paired by position, so 5,000 is two numbers. A quota that is stated in two
+// conventions counts once. A reset with no remainder is no quota, but serves as
+// the wait of a refusal that names no other.
+//
+// A name with retry and either after or in is a wait. Of several the longest wins,
+// unless it is in whole seconds and a finer one, above zero, is at most a second
+// shorter: Retry-After: 1 with X-Retry-In: 45ms is 45 ms, but with
+// Retry-After-Ms: 0 it is 1 s. X-Amz-Retry-After is in milliseconds, and Sentry's
+// longest wait counts whatever its category.
+//
+// # Values
+//
+//	RateLimit-Limit: 20, 20;w=1, 900;w=3600    IETF drafts up to 03
+//	RateLimit-Policy: 20;w=1, 900;w=3600       04 to 06
+//	RateLimit: limit=20, remaining=3, reset=9  07
+//	RateLimit: "burst";r=3;t=9                 08 and later, with the next
+//	RateLimit-Policy: "burst";q=20;w=60;qu="requests"
+//	RateLimit: "burst";a=3;w=9                 proposed
+//	76;w=21600                                 Docker Hub
+//	used/size, api-usage=used/limit            Shopify, Salesforce
+//	total=100; remaining=99; resets=41         Zendesk
+//	20:1,100:120                               Riot: counts and seconds
+//	200,2000                                   Strava
+//
+// The IETF's partition keys (pk) are not tracked: of a policy that is listed for
+// several, the one with the least remaining is read. Its policy names and GitLab's
+// RateLimit-Name are no [Signals.Bucket], since they name limits that apply together.
+//
+// OpenAI-style names with no window in them, Anthropic's names and Shopify's
+// used/size are taken to refill continuously, so their reset means "full again".
+//
+// These are not read:
+//
+//   - quotas on a cached response, one whose Age is above zero;
+//   - concurrency gauges, and Atlassian's Beta- fields, which are not enforced;
+//   - pagination, storage quotas, object metadata, Content-* and Access-Control-*;
+//   - negative amounts, since Azure sends -1 for "unknown";
+//   - reasons and flags, such as Stripe-Rate-Limited-Reason, RateLimit-Reason,
+//     X-Rate-Limit-Type, X-Rate-Limit-Problem and X-Envoy-Ratelimited.
+//
+// # Times
+//
+// A time is seconds (0.625), a duration (1m30s), a Unix time in seconds down to
+// nanoseconds, an HTTP date in any of its three forms or with UTC or a numeric
+// zone, or ISO 8601 with a zone. A number is a Unix time if as such it falls between
+// September 2001 and 2106, or within a year of now. A time more than 292 years away
+// is malformed. A reset given as a delay beats one given as a date, and dates are
+// corrected by a [Clock].
 package dialect
 
 import (

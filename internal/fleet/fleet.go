@@ -9,15 +9,32 @@
 // nothing else holds the call, or it might lapse unused.
 //
 // A lease has as many calls as the member has lately sent in a lease's time, which
-// is about a span: 25 ms, or longer for a distant store. What is leased and not
-// sent goes back shortly after the lease lapses. While calls come steadily, a
-// distant member fetches its next lease during the current one.
+// is about a span: 25 ms, or for a store over 10 ms away, two and a half round trips,
+// up to half a second. With no rate and no reported quota, that is stretched towards
+// twenty round trips, up to 100 ms. What is leased and not sent goes back shortly
+// after the lease lapses. While calls come steadily, a distant member fetches its
+// next lease during the current one.
+//
+// No call goes early, but a bucket can run ahead by about two spans of its rate, and
+// a sliding window of a second or more loses at most about 3%. Fixed and calendar
+// windows follow the store's clock. A call that joins a saturated fleet waits up to a
+// span for each busy member, and one whose deadline comes before the next free slot
+// reserves nothing. A new rate starts with what was spent under the one it replaces.
 //
 // # News
 //
 // What a member's [Learner] knows of a quota rides on its next request, and what
 // the others know comes back with the reply. Only what would otherwise be late
-// has a request of its own: a pause, a spent window, a corrected cost.
+// has a request of its own: a pause, a spent window, a corrected cost. A response
+// waits for that request for at most the store's timeout, or a quarter of its call's
+// remaining time. Buckets take a refused attempt for a cost that is settled at zero.
+//
+// A reported window is one count, which every call debits and every response can
+// lower, until the reset; an estimate that is too high stays debited until it is
+// settled. Of a reported quota that refills continuously, each member takes a share
+// by the number of members. Each learns by itself which routes belong to which of the
+// server's buckets. A member counts until it has been silent for 10 seconds, apart from
+// waits for a slot or for the server, and at most 1,024 are counted.
 //
 // A pace that is learned from refusals is leased from as a rate is. The search for it
 // is a text that the store keeps for all members, and does not read (search.go).
@@ -26,8 +43,11 @@
 //
 // The store is up, down or rejoining. While it is down, each member keeps to its
 // share of the rates by itself, and the store is probed for as long as calls come.
-// Once it is back, a member takes leases again but keeps to its share for a while,
-// since the others may still be sending theirs.
+// The share starts with no burst, and a window whose share might be too small for one
+// call becomes an even pace. Once the store is back, a member takes leases again but
+// keeps to its share for twice the sum of a second and the timeout, since the others
+// may still be sending theirs. One request that is lost while a later one is answered
+// is no failure, and is sent again, once.
 //
 // A [Client] has no lock, clock or goroutine. Its owner asks [Client.Next] what to
 // send, sends that, and hands the reply to [Client.Apply].

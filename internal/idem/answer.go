@@ -1,6 +1,19 @@
 // Package idem tells when an idempotency key that the caller never asked for is
 // what stands between a call and its answer: because the server replays what it
 // first said under the key, or will not take the key at all.
+//
+// The root package's rekey.go acts on that, for a key that is not relied on:
+//
+//   - If the server replays a refusal and marks it, as with Idempotent-Replayed,
+//     repeats a redirect, or says that the key belongs to the earlier attempt, the
+//     call is sent again at once with a new key.
+//   - If it gives the same refusal twice running, or three times for overload, each
+//     further attempt takes a new key.
+//   - If it answers 400 or 422 with nothing but an error that rejects the key, the
+//     call is sent again at once with none, and the route gets none for an hour.
+//
+// An attempt that is repeated at once counts against neither MaxAttempts nor
+// WithoutRetry.
 package idem
 
 import (

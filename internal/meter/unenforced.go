@@ -3,6 +3,12 @@ package meter
 // This file is how a report of nothing left is found not to be true. Gateways report
 // quotas that they do not enforce, soft limits only warn, and caches repeat old
 // zeros. Waiting for any of those would fail calls for nothing.
+//
+// A quota that keeps admitting calls is disbelieved within seconds, unless it names a
+// far reset. Of zeros that come out of the blue, between answers that show plenty or
+// no quota, the first is believed, and later ones are ignored until a call is refused.
+// A refusal's own wait or reset is never put to the test, and a call that may not wait
+// starts no test.
 
 import (
 	"time"

@@ -10,7 +10,8 @@ var errChanged = errors.New("polite: the request body has changed since an earli
 
 // A seekable is a body that is sent again by seeking back, such as a file. The
 // file may change, and a wrapper's Seek may not undo its Read, so a pass fails
-// rather than complete with other bytes than an earlier one had.
+// rather than complete with other bytes than an earlier one had. So a file is copied
+// to the socket, not sent with sendfile. It is closed when the call is over.
 type seekable struct {
 	body   io.ReadCloser
 	seeker io.Seeker

@@ -8,7 +8,8 @@ import (
 
 // A middleware that replaces a request's body, to compress or redact it, often
 // leaves the GetBody that [net/http.NewRequest] made for the original. A plain
-// client seldom calls that, but every retry would send the wrong bytes.
+// client seldom calls that, but every retry would send the wrong bytes. So such a
+// call is sent only once.
 
 // A witness is the caller's body, and remembers what was read of it.
 type witness struct {

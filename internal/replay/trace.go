@@ -20,6 +20,12 @@ var errResend = errors.New("polite: the connection or stream failed after the re
 //
 // The base may make other requests with the same context, say for a token, so
 // the write is known by its key or, over HTTP/2, by its method and path.
+//
+// It also keeps net/http from resending a write, a conditional PUT or DELETE included,
+// whose key is not relied on. That has a price. With a body, such a write can fail if an
+// HTTP/1 connection breaks in the instant before its first byte is written. With none,
+// under Go 1.26, it survives a graceful GOAWAY only if the base is an *http.Transport
+// itself, and otherwise fails unexecuted; see resend_go126.go.
 type Trace struct {
 	req  *http.Request
 	key  string

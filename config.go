@@ -84,7 +84,8 @@ type Policy struct {
 
 	// Partition, if not nil, names the credential or tenant that a call is
 	// counted against; see [PartitionByHeader]. Each value has its own quota.
-	// Values are treated as secrets: only a hash is kept.
+	// Values are treated as secrets: only a hash is kept. It may read up to
+	// 1 MiB of the body, for up to 10 s.
 	Partition func(*http.Request) string
 
 	// TotalRates hold for all partitions together, for an API that also limits
@@ -98,11 +99,12 @@ type Policy struct {
 
 	// MaxInFlight caps the calls in progress to a host, or for each partition
 	// if there are any. A call counts until its response body is closed or read
-	// to the end, or its connection is upgraded. Zero means no cap.
+	// to the end, its context ends, or its connection is upgraded. Zero means no cap.
 	MaxInFlight int
 
 	// MaxQueue caps the calls waiting on a quota, so that overload shows as
-	// [ErrQueueFull] instead of as memory. Zero means 10,000.
+	// [ErrQueueFull] instead of as memory. A retry is never turned away. Zero
+	// means 10,000.
 	MaxQueue int
 
 	// MaxPause is the longest hold by the server that calls sit out; past it
@@ -128,7 +130,7 @@ type Policy struct {
 	// time to its reset instead of being spent at full speed, up to 1 for all
 	// of it. Negative means none. Zero means a tenth, and only if the reset is
 	// within a minute or the quota refills continuously, so that a job that
-	// fits a long quota is never slowed.
+	// fits a long quota is never slowed. Nor, then, is a call that leaves a reserve.
 	Spread float64
 
 	// Reserve is the share, below 1, of each reported quota and each configured

@@ -11,7 +11,8 @@ import (
 var ErrQueueFull = errors.New("polite: queue is full")
 
 // ErrCostTooHigh means that a call costs more than a window, configured or
-// reported by the server, can ever hold. The call was not sent.
+// reported by the server, can ever hold. A reported limit that has been seen to
+// change does not cause it. The call was not sent.
 var ErrCostTooHigh = errors.New("polite: cost exceeds the whole quota")
 
 // ErrStoreDown means that [Config.Store] has failed. A call that ends with it,

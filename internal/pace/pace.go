@@ -7,10 +7,10 @@
 // own call, unless it names a wait and the calls can afford to sit that out.
 //
 // It slows (search.go). The time from one refusal to the next is a cycle, and what a
-// cycle had admitted, over its length, is a pace that the server takes. The pace is
-// set just under that, rests there, and then rises ever faster until the next refusal
-// (curve.go). Now and then a retest doubles it, so that a throttle which has been
-// lifted is not obeyed for long.
+// cycle had admitted, over its length, is a pace that the server takes. A short cycle is
+// measured together with those before it. The pace is set just under that, rests there,
+// and then rises ever faster until the next refusal (curve.go). Now and then a
+// retest doubles it, so that a throttle which has been lifted is not obeyed for long.
 //
 // It caps (ceiling.go). If the calls that were turned away are those that had many
 // others in flight beside them, the number in flight is held below that. A row of slow

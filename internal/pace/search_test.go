@@ -2,6 +2,7 @@ package pace
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -65,4 +66,42 @@ func TestCycleOfNoLengthLeavesThePaceFreeToRise(t *testing.T) {
 	got := curve{}.following(burst, epoch.Add(sec))
 	assert.Less(t, got.target, 100.0)
 	assert.Less(t, got.regain, 1000.0)
+}
+
+func TestShortCycleIsMeasuredWithThoseBeforeIt(t *testing.T) {
+	unlucky := &cycle{began: epoch, stopped: epoch, closed: epoch, admitted: 1, refused: 1, pace: 10, fair: true, held: true}
+	was := curve{pace: 10, target: 10, cut: headroom, regain: leastRegain, basis: run{100, 10}}
+	assert.InDelta(t, 16/(1.5+2), was.following(unlucky, epoch.Add(2*sec)).pace, 0.01)
+}
+
+func TestRetestCountsWithTheRestBeforeIt(t *testing.T) {
+	stopped, reset := epoch.Add(8*sec), epoch.Add(44*sec)
+	retest := &cycle{began: epoch, stopped: stopped, closed: reset, admitted: 67, refused: 5, retest: true, held: true}
+	got := curve{pace: 0.7, target: 0.7, regain: leastRegain, basis: run{11, 16}}.following(retest, reset)
+	assert.InDelta(t, 78.0/60, got.pace, 0.01)
+}
+
+func TestRetryCountsOnceInACycle(t *testing.T) {
+	cy := &cycle{began: epoch.Add(sec), first: 1}
+	for arrived, counts := range map[time.Duration]bool{0: true, 2 * sec: false} {
+		var h history
+		c := &gate.Call{Seq: 1, Refusals: 1, Arrived: epoch.Add(arrived), Sent: epoch.Add(3 * sec)}
+		h.add(c)
+		assert.Equal(t, counts, h.exceeds(0, cy, h.settle(c, refused, c.Sent)))
+	}
+}
+
+func TestCycleFullOfRefusalsIsNoCleanRun(t *testing.T) {
+	tr := trial{seen: sample{all: 9, bad: 7}}
+	assert.True(t, tr.clean(&cycle{admitted: 12, refused: 1}))
+	assert.False(t, tr.clean(&cycle{admitted: 12, refused: 25}))
+}
+
+func TestWrongVerdictOfChanceDoesNotHastenTheNext(t *testing.T) {
+	tr := trial{seen: sample{all: 9, bad: 2}, best: 10}
+	var tol tolerance
+	tr.convict(&tol, epoch)
+	tr.judge(&tol, &cycle{admitted: 1, refused: 20}, epoch.Add(sec))
+	tr.cuts, tr.best = patientCuts, 10
+	assert.False(t, tr.futile(1, false))
 }

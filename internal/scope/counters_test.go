@@ -221,6 +221,14 @@ func TestSeveralUsersOfAQuotaSayNothingOfAnother(t *testing.T) {
 	assert.False(t, r.Unseen(kind("PUT /a as=new"), false))
 }
 
+func TestUnseenRouteIsSparedUntilSeveralAreRefused(t *testing.T) {
+	var u users
+	for i, line := range []string{"GET /a", "GET /b", "GET /c"} {
+		u.add(&sample{kind: *kind(line)}, 0)
+		assert.Equal(t, i+1 < scattered, u.misses(kind("GET /z")) != 0, line)
+	}
+}
+
 func TestIDsThatTurnOutToRecurGetACounterAtOnce(t *testing.T) {
 	r := newReader()
 	r.read("POST /model/opus-20240229", 3, 4)

@@ -4,9 +4,11 @@ package politefile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -64,11 +66,11 @@ func (s *Store) serve() {
 }
 
 func (s *Store) runBatch() {
-	lock, err := lockFile(s.path)
+	unlock, err := lockFile(s.path)
 	jobs := s.takeBatch() // only now, for those that came during the wait
 	if err == nil {
 		err = s.transact(jobs)
-		_ = lock.Unlock() // the leases stand either way
+		unlock()
 	}
 	for _, j := range jobs {
 		if err != nil && !j.standsUnsaved() {
@@ -97,7 +99,7 @@ func (s *Store) takeBatch() []*job {
 
 // lockFile waits for the lock of the store at path. The system releases it if the
 // process dies. It is on a file of its own, since on Windows a lock bars reading.
-func lockFile(path string) (*flock.Flock, error) {
+func lockFile(path string) (unlock func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
@@ -112,7 +114,17 @@ func lockFile(path string) (*flock.Flock, error) {
 	if err := lock.Lock(); err != nil {
 		return nil, fmt.Errorf("locking %s: %w", path, err)
 	}
-	return lock, nil
+	// A file that is mounted or linked elsewhere has other locks beside it there.
+	self := flock.New(path, flock.SetFlag(os.O_RDONLY))
+	unlock = func() { _, _ = self.Unlock(), lock.Unlock() } // the leases stand either way
+	if runtime.GOOS == "windows" {
+		return unlock, nil
+	}
+	if err := self.Lock(); err != nil && !errors.Is(err, os.ErrNotExist) {
+		unlock()
+		return nil, fmt.Errorf("locking %s: %w", path, err)
+	}
+	return unlock, nil
 }
 
 // transact answers jobs from the file, and saves what they changed. The caller

@@ -105,7 +105,7 @@ func TestNamesStayText(t *testing.T) {
 
 func TestWaitForTheLockEndsWithTheContext(t *testing.T) {
 	path := tempPath(t)
-	lock, err := lockFile(path)
+	unlock, err := lockFile(path)
 	require.NoError(t, err)
 	r := newRigWhileLocked(t, path)
 	a := r.Member("a", storetest.Fixed(3, day))
@@ -119,7 +119,7 @@ func TestWaitForTheLockEndsWithTheContext(t *testing.T) {
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	}
 	assert.Less(t, runtime.NumGoroutine(), before+10)
-	require.NoError(t, lock.Unlock())
+	unlock()
 	assert.Equal(t, 3, a.TakesAll(), "a request that was given up spends nothing")
 }
 
@@ -147,14 +147,14 @@ func TestReportThatWaitedForTheLockKeepsItsTimes(t *testing.T) {
 func TestLockIsNotTakenBackFromOneWhoWaits(t *testing.T) {
 	path := tempPath(t)
 	for range 20 {
-		lock, err := lockFile(path)
+		unlock, err := lockFile(path)
 		require.NoError(t, err)
 		var served atomic.Bool
 		go func() {
-			lock, err := lockFile(path)
+			unlock, err := lockFile(path)
 			served.Store(true)
 			if assert.NoError(t, err) {
-				assert.NoError(t, lock.Unlock())
+				unlock()
 			}
 		}()
 		require.Eventually(t, func() bool {
@@ -163,11 +163,11 @@ func TestLockIsNotTakenBackFromOneWhoWaits(t *testing.T) {
 			return err == nil && next.Unlock() == nil && !free
 		}, 10*sec, ms)
 
-		require.NoError(t, lock.Unlock())
-		lock, err = lockFile(path)
+		unlock()
+		unlock, err = lockFile(path)
 		require.NoError(t, err)
 		assert.True(t, served.Load())
-		require.NoError(t, lock.Unlock())
+		unlock()
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -164,4 +166,23 @@ func TestSnapshotCountsWhatOtherRunsHaveSpent(t *testing.T) {
 			assert.EqualValues(t, 9, last.Snapshot()[0].Remaining)
 		})
 	}
+}
+
+// A hard link stands in for a file that is mounted alone.
+func TestFileWithTwoNamesHasOneLock(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("the file itself cannot be locked")
+	}
+	first, second := filepath.Join(t.TempDir(), "quota"), filepath.Join(t.TempDir(), "quota")
+	require.NoError(t, os.WriteFile(first, nil, 0o600))
+	require.NoError(t, os.Link(first, second))
+
+	unlock, err := lockFile(first)
+	require.NoError(t, err)
+	var released atomic.Bool
+	time.AfterFunc(50*ms, func() { released.Store(true); unlock() })
+	unlockSecond, err := lockFile(second)
+	require.NoError(t, err)
+	defer unlockSecond()
+	assert.True(t, released.Load())
 }

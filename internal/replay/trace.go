@@ -15,17 +15,11 @@ import (
 
 var errResend = errors.New("polite: the connection or stream failed after the request was sent")
 
-// A Trace finds out whether an attempt of a write, or of a read with a nonce, can have
-// arrived. Its error cannot tell: a failed dial may belong to net/http's own resend.
+// A Trace finds out whether an attempt of a write can have been executed. Its
+// error cannot tell: a failed dial may belong to net/http's own resend.
 //
 // The base may make other requests with the same context, say for a token, so
 // the write is known by its key or, over HTTP/2, by its method and path.
-//
-// It also keeps net/http from resending a write, a conditional PUT or DELETE included,
-// whose key is not relied on. That has a price. With a body, such a write can fail if an
-// HTTP/1 connection breaks in the instant before its first byte is written. With none,
-// under Go 1.26, it survives a graceful GOAWAY only if the base is an *http.Transport
-// itself, and otherwise fails unexecuted; see resend_go126.go.
 type Trace struct {
 	req  *http.Request
 	key  string
@@ -119,27 +113,18 @@ func (t *Trace) wroteField(name string, values []string) {
 			t.sent()
 		}
 	case t.key != "" && values[0] == t.key:
-		t.wroteMark(InvitesResend(name))
-	case name == "Host" && resentUnasked(t.req.Method):
-		t.wroteMark(true)
+		t.wroteKey(name)
 	}
 }
 
-// resentUnasked reports whether net/http resends requests with this method when a
-// reused connection dies.
-func resentUnasked(method string) bool {
-	return slices.Contains([]string{"", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace}, method)
-}
-
-// wroteMark takes in the header by which the request is known. It stops a blind resend
-// by HTTP/1: of a read, or of a write with a key that a middleware has given a GetBody.
-// Cancelling would come too late, but the connection is this request's alone and the
-// header is not yet flushed.
-func (t *Trace) wroteMark(blind bool) {
+// wroteKey stops HTTP/1 from resending on the strength of the key, as it does if
+// a middleware has given the request a GetBody. Cancelling would come too late,
+// but the connection is this request's alone and the header is not yet flushed.
+func (t *Trace) wroteKey(name string) {
 	if t.pending != nil && t.pending == t.conn {
 		return // this send has been noted
 	}
-	if t.stop != nil && t.pending != nil && t.method == "" && blind {
+	if t.stop != nil && t.pending != nil && t.method == "" && InvitesResend(name) {
 		t.stopped = true
 		t.stop(errResend)
 		_ = t.conn.Close() // the attempt fails either way

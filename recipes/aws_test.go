@@ -44,13 +44,13 @@ func paceAWS(cfg *aws.Config, settings polite.Config) error {
 	}
 	cfg.HTTPClient = smithyhttp.ClientDoFunc(func(req *http.Request) (*http.Response, error) {
 		if longBody(req) {
-			return client.Do(req.WithContext(polite.WithoutRetry(req.Context())))
+			req = req.WithContext(polite.WithoutRetry(req.Context()))
 		}
 		resp, err := client.Do(req)
-		if err != nil {
+		if err != nil && !longUpload(req) {
 			return nil, finalError{err}
 		}
-		return resp, nil
+		return resp, err
 	})
 	cfg.Retryer = func() aws.Retryer {
 		return retry.NewStandard(func(o *retry.StandardOptions) {
@@ -63,6 +63,12 @@ func paceAWS(cfg *aws.Config, settings polite.Config) error {
 // longBody reports whether only the SDK can send the body again.
 func longBody(req *http.Request) bool { return req.ContentLength > 1<<20 || req.ContentLength < 0 }
 
+// longUpload reports whether the SDK may do that even after a fault.
+func longUpload(req *http.Request) bool {
+	conditional := req.Header.Get("If-Match")+req.Header.Get("If-None-Match")+req.Header.Get("X-Amz-Write-Offset-Bytes") != ""
+	return longBody(req) && req.Method == http.MethodPut && !conditional
+}
+
 // A finalError is one that the SDK does not retry.
 type finalError struct{ error }
 
@@ -72,16 +78,19 @@ func (finalError) RetryableError() bool { return false }
 // leftToPolite keeps the SDK from retrying the answers that are polite's to judge.
 func leftToPolite(err error) aws.Ternary {
 	failure, ok := errors.AsType[*smithyhttp.ResponseError](err)
-	if !ok || failure.Response.Request == nil || longBody(failure.Response.Request) {
+	if !ok || failure.Response.Request == nil || longUpload(failure.Response.Request) {
 		return aws.UnknownTernary
 	}
+	throttled := retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err).Bool()
 	switch resp := failure.Response; {
+	case throttled && polite.StatsOf(resp.Response).Attempts <= 1:
+		return aws.UnknownTernary // polite could not repeat it, or does not know its shape
 	case resp.StatusCode == http.StatusInternalServerError && strings.HasPrefix(resp.Status, "200"):
 		return aws.UnknownTernary // the SDK found one of S3's errors inside a 200
 	case resp.StatusCode >= 500,
 		resp.StatusCode == http.StatusRequestTimeout,
 		resp.StatusCode == http.StatusTooManyRequests,
-		retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err).Bool(),
+		throttled,
 		resp.StatusCode < 300 && resp.Request.Method == http.MethodPost: // it ran, and its answer was cut off
 		return aws.FalseTernary
 	}
@@ -223,6 +232,30 @@ func TestKinesisWriteOutlastsThrottling(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "7", *put.SequenceNumber)
 	server.assertRepeated(t, 4, "clicks")
+}
+
+func TestKinesisThrottleThatPoliteDoesNotKnowIsLeftToTheSDK(t *testing.T) {
+	t.Parallel()
+	throttled := kinesisReply(http.StatusBadRequest, `{"__type":"LimitExceededException","message":"No."}`)
+	server := serveAWS(t, "kinesis", throttled, kinesisReply(http.StatusOK, "{}"))
+	_, err := kinesisAt(t, server.url).PutRecord(t.Context(), click())
+	require.NoError(t, err)
+	assert.Equal(t, 2, server.count())
+}
+
+func TestLongWriteThatMayHaveRunIsSentOnce(t *testing.T) {
+	t.Parallel()
+	bucket := serve(t, hangUp)
+	object := &s3.PutObjectInput{Bucket: new("bucket"), Key: new("key"), IfNoneMatch: new("*"), Body: bytes.NewReader(make([]byte, 1<<20+1))}
+	_, err := s3At(t, bucket.url).PutObject(t.Context(), object)
+	require.Error(t, err)
+	assert.Equal(t, 1, bucket.count())
+
+	stream, record := serve(t, kinesisReply(http.StatusInternalServerError, `{"__type":"InternalFailure"}`)), click()
+	record.Data = make([]byte, 900_000)
+	_, err = kinesisAt(t, stream.url).PutRecord(t.Context(), record)
+	require.ErrorContains(t, err, "InternalFailure")
+	assert.Equal(t, 1, stream.count())
 }
 
 func TestKinesisOwnErrorsReachTheCaller(t *testing.T) {

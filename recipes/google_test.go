@@ -30,13 +30,13 @@ func newGoogleClient(ctx context.Context, tokens oauth2.TokenSource, cfg polite.
 	return client, nil
 }
 
-// googleUploads keeps the SDK from starting again on a 429 that polite has given up on.
+// googleUploads keeps the SDK from starting again on a 429 that polite has retried.
 type googleUploads struct{ next http.RoundTripper }
 
 func (u googleUploads) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := u.next.RoundTrip(req)
 	sdkRetries := req.Header.Get("X-Goog-Gcs-Idempotency-Token") != "" // for every API, despite the name
-	if err == nil && sdkRetries && resp.StatusCode == http.StatusTooManyRequests {
+	if err == nil && sdkRetries && resp.StatusCode == http.StatusTooManyRequests && polite.StatsOf(resp).Attempts > 1 {
 		defer resp.Body.Close()
 		return nil, googleapi.CheckResponse(resp)
 	}
@@ -135,6 +135,12 @@ func TestGoogleUploadLeavesRefusalsToPolite(t *testing.T) {
 	assert.Equal(t, http.StatusTooManyRequests, failure.Code)
 	assert.Equal(t, "slow down", failure.Message)
 	assert.Equal(t, 2, chunks.count())
+}
+
+func TestGoogleUploadLeavesToTheSDKARefusalThatPoliteDidNotRetry(t *testing.T) {
+	t.Parallel()
+	_, err := uploadTwoChunks(t, polite.Config{Default: polite.Policy{MaxAttempts: 1}}, refuse(), reply(http.StatusOK, "{}"))
+	assert.NoError(t, err)
 }
 
 func TestGoogleUploadLeavesFaultsToTheSDK(t *testing.T) {

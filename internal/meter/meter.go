@@ -137,7 +137,7 @@ func (m *Meter) follow(c *gate.Call, report *dialect.Reading) {
 	if known || len(m.quotas) == dialect.MaxReadings {
 		return
 	}
-	q := &quota{name: report.Name, unit: report.Unit, flight: &m.flight, count: count{lastSent: m.flight.sent}}
+	q := &quota{name: report.Name, unit: report.Unit, flight: &m.flight, opts: m.opts, count: count{lastSent: m.flight.sent}}
 	if m.lastRoute != 0 && m.lastRoute != c.Route {
 		q.coverage.learn(m.lastRoute, false)
 	}

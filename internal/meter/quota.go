@@ -13,6 +13,7 @@ import (
 type quota struct {
 	name, unit string
 	flight     *flight // the Meter's
+	opts       *gate.Options
 
 	// What is known.
 	count       count
@@ -92,7 +93,7 @@ func (q *quota) state(v view) state {
 	switch {
 	case q.enforcement.doubted:
 		return notEnforced
-	case v.shared && v.brief() && v.members <= 1:
+	case v.shared && v.brief() && v.members <= 1 && q.opts.Refusals:
 		// Between rounding and strangers, the readings say less than refusals do.
 		return unreadable
 	case v.shared && v.shape != windowed:

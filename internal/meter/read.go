@@ -137,7 +137,7 @@ func (q *quota) capacity(v view, r *reading) float64 {
 // changeLimit forgets how the quota behaves, which may have been true of another.
 func (q *quota) changeLimit(to float64) {
 	*q = quota{
-		name: q.name, unit: q.unit, flight: q.flight, count: count{limit: to, lastSent: q.count.lastSent},
+		name: q.name, unit: q.unit, flight: q.flight, opts: q.opts, count: count{limit: to, lastSent: q.count.lastSent},
 		coverage: q.coverage, enforcement: q.enforcement,
 		limitVaries: q.count.limit > 0, seenAdmitted: q.seenAdmitted,
 	}

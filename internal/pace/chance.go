@@ -74,7 +74,7 @@ func (t *trial) futile(pace float64, losing bool) bool {
 	if losing || t.convicted {
 		return t.cuts >= hurriedCuts+t.doubt && t.hazard() > leastHazard
 	}
-	return t.cuts >= patientCuts*(1+t.doubt) && patientFall*pace <= t.best
+	return t.cuts >= patientCuts*(1+t.doubt) && pace <= max(t.best/patientFall, 2*slowest)
 }
 
 // convict gives the verdict of chance.

@@ -113,9 +113,9 @@ func (cv curve) following(cy *cycle, now mono.Time) curve {
 	case !cy.retest || found.target >= retestGain*cv.pace:
 		return found
 	}
-	if cy.retest { // together with the rest before it, a retest is a fair cycle
-		shown := run{cv.basis.calls + cy.admitted, cv.basis.seconds + now.Sub(cy.began).Seconds()}.goodput(0)
-		cv.pace, cv.target = max(cv.pace, shown), max(cv.target, shown)
+	// Together with the rest before it, a retest is a fair cycle.
+	if both := (run{cv.basis.calls + cy.admitted, cv.basis.seconds + now.Sub(cy.began).Seconds()}); cy.retest && both.calls >= measuredOver {
+		cv.pace, cv.target = max(cv.pace, both.goodput(0)), max(cv.target, both.goodput(0))
 	}
 	return cv
 }

@@ -92,6 +92,11 @@ func TestJobSoonOutrunsALongThrottleThatHasPassed(t *testing.T) {
 	}
 }
 
+func TestJobOutlastsChanceRefusalsThatNameALongWait(t *testing.T) {
+	w := world{server: turnsAway(0.3, retryAfter(10*sec)), work: 100 * msec, calls: 1000, workers: 8}
+	assert.Less(t, w.play(polite).took, 5*time.Hour)
+}
+
 func TestCapStaysAtTheNumberOfSlots(t *testing.T) {
 	w := world{server: hasSlots(10, tooMany), work: 6 * sec, calls: 3000, workers: 40}
 	assert.Greater(t, speed(w.play(polite), w.idealTime()), 0.95)

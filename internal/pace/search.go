@@ -80,7 +80,7 @@ func (s *search) hold(now mono.Time) gate.Hold {
 	return gate.Likely(s.due, gate.Learned).And(gate.Optional(s.even, gate.Learned))
 }
 
-func (s *search) burst() time.Duration { return burstTime >> int(s.halvings) }
+func (s *search) burst() time.Duration { return burstTime >> int(min(s.halvings, 62)) }
 
 func (s *search) begin(c *gate.Call, fair bool) {
 	s.current = cycle{began: c.Sent, first: c.Seq, fair: fair}
@@ -159,7 +159,7 @@ func (s *search) space(c *gate.Call) {
 	if now.Before(s.even) {
 		s.early = now
 	}
-	if c.Slot.Sub(s.even).Seconds() <= gap { // a pace that calls do not reach is not put to the test
+	if s.boost < unlimited && c.Slot.Sub(s.even).Seconds() <= gap { // a pace that calls do not reach is not put to the test
 		if s.used = now; s.boost == 0 {
 			s.grow()
 		}
@@ -258,7 +258,8 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 	if cy.pace > 0 && cy.stopped.Sub(s.early) < answerWait && s.burst().Seconds()*cy.pace >= 1 {
 		s.halvings, s.curve = was.halvings+1, was.curve
 	}
-	if s.since.IsZero() || retestGain*s.target < cy.pace {
+	// A steep fall is new trouble, unless it only takes back what a retest had claimed.
+	if s.since.IsZero() || retestGain*s.target < cy.pace && was.basis.calls > 0 {
 		s.since = now
 	}
 	s.used, s.due, s.retestAt = now, now, now.Add(s.rest(now))

@@ -105,3 +105,15 @@ func TestWrongVerdictOfChanceDoesNotHastenTheNext(t *testing.T) {
 	tr.cuts, tr.best = patientCuts, 10
 	assert.False(t, tr.futile(1, false))
 }
+
+func TestRetestThatNoCallKeepsUpWithLetsThePaceLapse(t *testing.T) {
+	s := search{boost: unlimited, used: epoch}
+	s.pace = 0.5
+	now := epoch
+	for ; now.Sub(epoch) < 2*memory; now = now.Add(10 * sec) {
+		for range 2 {
+			s.sent(&gate.Call{Sent: now, Slot: now}, false)
+		}
+	}
+	assert.Zero(t, s.paceAt(now))
+}

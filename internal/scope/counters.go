@@ -119,6 +119,15 @@ type Recount struct {
 // Divided reports whether there is more than one counter.
 func (cs *Counters) Divided() bool { return cs.keyed != 0 || len(cs.routes) > 0 }
 
+// Merge goes back to one counter. Its known users stay, unless they were callers with
+// a counter each.
+func (cs *Counters) Merge() {
+	if cs.keyed != 0 {
+		cs.low = users{}
+	}
+	*cs = Counters{low: cs.low}
+}
+
 // Find returns the counter of k. Where the server names k's bucket, that
 // outranks any guess from the route.
 func (cs *Counters) Find(k *Kind, named bool) Counter {

@@ -229,6 +229,17 @@ func TestUnseenRouteIsSparedUntilSeveralAreRefused(t *testing.T) {
 	}
 }
 
+func TestMergedCounterIsNotTakenToCountEveryCaller(t *testing.T) {
+	r := newReader()
+	for i := range int64(4) {
+		r.read("GET /a as=1", 20-i, 100)
+		r.read("GET /a as=2", 30-i, 200)
+	}
+	r.Merge()
+	r.read("GET /a as=1", 0, 100)
+	assert.True(t, r.Unseen(kind("GET /a as=2"), false))
+}
+
 func TestIDsThatTurnOutToRecurGetACounterAtOnce(t *testing.T) {
 	r := newReader()
 	r.read("POST /model/opus-20240229", 3, 4)

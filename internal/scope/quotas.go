@@ -223,7 +223,7 @@ func (qs *quotas) lapse(now mono.Time) Moves {
 		}
 	}
 	if !inferred && qs.counters.Divided() {
-		qs.counters = Counters{low: qs.counters.low}
+		qs.counters.Merge()
 	}
 	return moves
 }

@@ -29,9 +29,9 @@ func (u *users) misses(k *Kind) featureSet {
 	return set
 }
 
-// add reports whether the kind of s is new to u. Several values that are refused show
-// that the feature does not matter. So does one credential, unless it may have spent a
-// quota of its own.
+// add reports whether the kind of s is new to u. A new value that is refused shows that
+// the feature does not matter, if it is one of several. A credential need not be, unless
+// it may have spent a quota of its own.
 func (u *users) add(s *sample, keptIDs featureSet) bool {
 	k := &s.kind
 	first := !u.any

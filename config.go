@@ -24,6 +24,7 @@ type Config struct {
 	// Hosts holds policies for particular hosts, keyed by "api.example.com",
 	// "api.example.com:8443" or "*.example.com", in any letter case. The most
 	// specific key wins, and a zero field in its Policy inherits from Default.
+	// A name may have up to 253 bytes.
 	Hosts map[string]Policy
 
 	// Logger records waits at Debug; refusals, retries, long or constant waiting

@@ -80,7 +80,8 @@ func PerHour(n int) Rate { return Rate{N: n, Per: time.Hour} }
 //
 // A fraction lengthens the period: "0.5/s" is one in two seconds. A unit is
 // put in lower case unless it stands in double quotes. Text with two readings,
-// such as "1.000/s", a month that is not fixed or the zone PST, is an error.
+// such as "1.000/s", a month that is not fixed or the zone PST, is an error. So
+// is text of over 256 bytes.
 func ParseRate(text string) (Rate, error) {
 	rule, err := ratetext.Parse(text)
 	if err != nil {

@@ -68,7 +68,7 @@ func (c *call) attemptContext(parent context.Context) (ctx context.Context, canc
 // deliverTo has base send the attempt, and finds out whether it can have
 // arrived. It returns the request that base got.
 func (c *call) deliverTo(ctx context.Context, cancel context.CancelCauseFunc, base http.RoundTripper, body io.ReadCloser) *http.Request {
-	if c.readOnly && !c.sentOnce() {
+	if c.readOnly { // net/http may resend even one with a nonce, which has no answer to lose
 		req := c.attemptRequest(ctx, body)
 		c.resp, c.err = roundTrip(base, req, c.policy.AttemptTimeout, cancel)
 		c.outcome.unsent = replay.Undialled(c.err) // which is sure enough for a read
@@ -151,14 +151,14 @@ func (c *call) isWrite(conditional bool) bool {
 
 // sentOnce reports whether the base must be kept from resending the call.
 func (c *call) sentOnce() bool {
-	return c.headLimit == once.Nonce || c.isWrite(c.headLimit != once.None) && !c.key.honoured
+	return c.hasNonce || c.isWrite(c.headLimit != once.None) && !c.key.honoured
 }
 
 // limit returns what keeps the call from succeeding twice. Like isQuery it reads
 // the body, so it is asked only once the answer matters.
 func (c *call) limit() once.Limit {
 	if c.body.Empty() || c.policy.Bodies == BodiesIgnored || !once.ReadsBody(c.req) {
-		return c.headLimit
+		return once.Of(c.req, nil)
 	}
 	start, _ := c.body.Start(c.ctx, once.MaxBody)
 	return once.Of(c.req, start)

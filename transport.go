@@ -177,7 +177,8 @@ type call struct {
 	options   options
 	outer     *outerAttempt // nil unless it is beneath another Transport
 	series    *series       // nil unless go-retryablehttp does its retrying
-	headLimit once.Limit    // what its header and URL show of whether it can succeed twice
+	headLimit once.Limit    // what a write's header and URL show of whether it can succeed twice
+	hasNonce  bool          // a write that net/http must not resend, whatever its key
 	noRetry   bool
 	key       key
 	body      replay.Body
@@ -223,12 +224,16 @@ func (c *call) begin() error {
 		r.Deadline = mono.OfWall(deadline)
 	}
 	c.hostName, c.options, c.noRetry = match.Host(req.URL), o, o.noRetry
-	c.readOnly, c.headLimit = safeMethod(r.Method), once.Of(req, nil)
+	if c.readOnly = safeMethod(r.Method); !c.readOnly {
+		c.headLimit = once.Of(req, nil)
+	}
 	if err := c.resolve(); err != nil {
 		return err
 	}
 	if !c.readOnly {
 		c.key = c.chooseKey()
+		// With a key and a GetBody net/http would resend it, so a nonce in the body matters now.
+		c.hasNonce = c.headLimit == once.Nonce || c.key.value != "" && req.GetBody != nil && !c.sentOnce() && c.limit() == once.Nonce
 	}
 	return nil
 }

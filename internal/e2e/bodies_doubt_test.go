@@ -43,6 +43,12 @@ func TestSignOfWorkOutranksASignOfRefusal(t *testing.T) {
 }
 
 func TestWorkThatIsToldOfLateIsNotRepeated(t *testing.T) {
+	for _, contentType := range []string{"text/plain", "text/html"} {
+		t.Run(contentType, func(t *testing.T) { testWorkToldOfLate(t, contentType) })
+	}
+}
+
+func testWorkToldOfLate(t *testing.T, contentType string) {
 	const preamble, work = "Too many requests. ", "300 of 500 rows were saved."
 	padding := strings.Repeat("Please read the terms of use. ", 300)
 	text := func(parts ...string) (r io.Reader) {
@@ -60,6 +66,7 @@ func TestWorkThatIsToldOfLateIsNotRepeated(t *testing.T) {
 		"after long prose":       {text(preamble + padding + work), 1},
 		"in a long message":      {text(`{"message":"` + padding + work + `"}`), 1},
 		"in a part that is lost": {io.MultiReader(text(preamble), iotest.ErrReader(io.ErrUnexpectedEOF)), 1},
+		"in a body that is lost": {iotest.ErrReader(io.ErrUnexpectedEOF), 1},
 		"past what is read":      {text(strings.Repeat(padding, 10), work), 1},
 		"nowhere":                {text(preamble, padding), 2},
 	} {
@@ -68,7 +75,8 @@ func TestWorkThatIsToldOfLateIsNotRepeated(t *testing.T) {
 			if attempts++; attempts > 1 {
 				return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 			}
-			return &http.Response{StatusCode: http.StatusTooManyRequests, Body: io.NopCloser(tc.body), ContentLength: -1}, nil
+			header := http.Header{"Content-Type": {contentType}}
+			return &http.Response{StatusCode: http.StatusTooManyRequests, Header: header, Body: io.NopCloser(tc.body), ContentLength: -1}, nil
 		})}, func(r *rig) {
 			r.do(r.ctx, "POST a")
 			assert.Equal(r, tc.attempts, attempts, name)

@@ -86,13 +86,13 @@ func TestNonceThatNeverLeftIsSentAgain(t *testing.T) {
 
 func TestNonceIsNotResentWhenAUsedConnectionDies(t *testing.T) {
 	for name, tc := range map[string]struct {
-		method   string
+		body     string
 		header   http.Header
 		arrivals int32
 	}{
-		"read":          {http.MethodGet, http.Header{"Dpop": {"proof"}}, 1},
-		"trusted write": {http.MethodPost, http.Header{"Dpop": {"proof"}, "Idempotency-Key": {"own"}}, 1},
-		"no nonce":      {http.MethodGet, http.Header{}, 2},
+		"in a header": {"a=1", http.Header{"Dpop": {"proof"}}, 1},
+		"in the body": {"client_assertion=jwt", http.Header{}, 1},
+		"no nonce":    {"a=1", http.Header{}, 2},
 	} {
 		var arrivals atomic.Int32
 		server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
@@ -105,9 +105,11 @@ func TestNonceIsNotResentWhenAUsedConnectionDies(t *testing.T) {
 		_, err := statusOf(client.Get(server.URL))
 		require.NoError(t, err)
 
-		req, err := http.NewRequestWithContext(t.Context(), tc.method, server.URL+"/a", nil)
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL+"/a", strings.NewReader(tc.body))
 		require.NoError(t, err)
 		req.Header = tc.header
+		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		req.Header.Set("Idempotency-Key", "own")
 		_, err = statusOf(client.Do(req))
 		server.Close() // which waits for any handler
 		assert.Equal(t, tc.arrivals == 1, err != nil, "%s: %v", name, err)

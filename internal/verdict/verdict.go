@@ -14,6 +14,7 @@
 package verdict
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -84,7 +85,7 @@ func Read(resp *http.Response, r io.Reader, graphQL bool) Verdict {
 	case unknown:
 		f.Begun = true
 	case opaque:
-		f.Begun = graphQL || !refuses(f.status)
+		f.Begun, f.Unended = graphQL || !refuses(f.status), mediaType(resp) == "text/plain"
 	case words:
 		f.readWords(b.text)
 		f.Unended = mayRefuse(f.status)
@@ -105,12 +106,12 @@ func Read(resp *http.Response, r io.Reader, graphQL bool) Verdict {
 // it tells of work, or might have in a part that did not come. [Read] leaves that
 // out, since a refusal should hold other calls at once.
 func TextShowsWork(resp *http.Response, r io.Reader) bool {
-	var text []byte
 	start, err := open(r, first(resp.Header, "Content-Encoding"))
-	if err == nil {
-		text, err = io.ReadAll(start)
+	if err != nil {
+		return !errors.Is(err, io.EOF) && !errors.Is(err, errors.ErrUnsupported) // a page in Brotli stays a page
 	}
-	return tellsOfWork(string(text)) || err != nil && !isPage(resp) && !pageStart.Match(text)
+	text, err := io.ReadAll(start)
+	return tellsOfWork(string(text)) || err != nil && !pageStart.Match(text)
 }
 
 // OnlyAnError reports whether a whole body, under these headers, is nothing but an

@@ -17,6 +17,7 @@ type Call struct {
 	Cost     limit.Cost
 	Reserve  float64 // the share of each quota that it must leave
 	Scout    bool    // no pace is configured, so the first call to a quota goes alone
+	Rate     float64 // the configured pace, in calls a second; 0 if there is none
 	Refusals int     // of its earlier attempts
 	Faults   int     // likewise
 

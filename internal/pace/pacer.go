@@ -13,6 +13,9 @@ import (
 // long enough to sit out a quota of a minute.
 const memory = 90 * time.Second
 
+// pacedProbes is how many probes of a pause wait for the pace as well.
+const pacedProbes = 2
+
 // A Pacer is what one scope's refusals and faults have shown.
 type Pacer struct {
 	opts    *gate.Options
@@ -60,8 +63,9 @@ func (p *Pacer) Hold(c *gate.Call, now mono.Time) gate.Hold {
 	if p.opts.Refusals {
 		h = h.And(p.ceiling.hold(&p.history, now))
 	}
-	// Each refused probe lowers the pace, which must not outdo losingProbeEvery.
-	urgentProbe := p.pause.cause == refused && p.pause.probe == 0 && p.losing(now)
+	// Each refused probe lowers the pace, which must neither outdo losingProbeEvery nor
+	// leave only a few probes before MaxPause.
+	urgentProbe := p.pause.cause == refused && p.pause.probe == 0 && (p.losing(now) || p.pause.waits > pacedProbes)
 	if p.opts.Refusals && !urgentProbe {
 		h = h.And(p.search.hold(now))
 	}

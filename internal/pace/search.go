@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -122,6 +123,7 @@ func (s *search) sent(c *gate.Call, probe bool) {
 		s.curve, s.boost, s.since, s.halvings = curve{}, 0, 0, 0
 	case s.boost > 0:
 		s.boost = min(s.boost*math.Exp2(min(1, float64(now.Sub(s.last))/float64(boostDoubling))), unlimited)
+	case c.Rate > 0 && 2*pace > c.Rate: // a retest has little to find
 	case !now.Before(s.retestAt) && s.current.admitted > 0:
 		s.retest(c)
 	}
@@ -208,6 +210,9 @@ func (s *search) stop(c *gate.Call, a *gate.Answer) {
 	cy.stopped, cy.closed, cy.unavailable = c.Sent, c.Sent, a.Outcome == gate.Unavailable
 	if cy.retest = s.boost > 0; !cy.retest {
 		cy.pace = s.pace
+		if c.Rate > 0 && c.Queued && cy.admitted >= measuredOver { // the configured pace may be the one that failed
+			cy.pace = min(cmp.Or(s.pace, c.Rate), c.Rate)
+		}
 	}
 	if a.Spent() {
 		s.trial.cuts = 0 // the server has said that it is no chance

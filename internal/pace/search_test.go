@@ -117,3 +117,25 @@ func TestRetestThatNoCallKeepsUpWithLetsThePaceLapse(t *testing.T) {
 	}
 	assert.Zero(t, s.paceAt(now))
 }
+
+func TestSlowPaceDoesNotTimeEveryProbeOfALongPause(t *testing.T) {
+	p := New(defaults())
+	p.history.heard, p.pause = epoch, pause{cause: refused, began: epoch, until: epoch.Add(sec), waits: pacedProbes + 1}
+	p.search.pace, p.search.used, p.search.due = slowest, epoch, epoch.Add(minute)
+	now := epoch.Add(2 * sec)
+	assert.False(t, p.Hold(new(gate.Call), now).Blocks(now))
+}
+
+func TestConfiguredPaceThatFailsIsCutByLittleAndNotRetested(t *testing.T) {
+	s := search{current: cycle{began: epoch, admitted: 100, refused: 1, fair: true}}
+	c := &gate.Call{Rate: 90, Queued: true, Sent: epoch.Add(2 * sec)}
+	s.stop(c, &gate.Answer{At: c.Sent, Outcome: gate.Refused})
+	s.resume(epoch.Add(3*sec), epoch.Add(3*sec), false)
+	assert.InDelta(t, 90*(1-headroom), s.target, 0.01)
+
+	s.pace = s.target
+	for range 2 {
+		s.sent(&gate.Call{Rate: 90, Sent: s.retestAt, Slot: s.retestAt}, false)
+	}
+	assert.Zero(t, s.boost)
+}

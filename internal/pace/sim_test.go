@@ -340,7 +340,9 @@ func (k *client) advance() {
 func (k *client) send(c *call) {
 	k.remove(c)
 	k.sent++
-	k.allowed, c.Scout = k.now.Add(k.told), k.told == 0
+	if k.allowed, c.Scout = k.now.Add(k.told), k.told == 0; !c.Scout {
+		c.Rate = 1 / k.told.Seconds()
+	}
 	k.flying++
 	c.Seq, c.Sent, c.Slot, c.Queued = uint64(k.sent), k.now, k.now, k.now > c.Arrived
 	k.pacer.Charge(&c.Call)

@@ -85,7 +85,7 @@ func (h *host) describe(a *attempt, r *Request, now mono.Time) {
 
 	c := &a.call
 	c.Kind, c.Route, c.Cost, c.Scout = r.Kind, r.Kind.Route(), r.Cost, h.limits.scouts(r.Route)
-	c.Reserve = h.limits.Reserve
+	c.Rate, c.Reserve = h.limits.pace(r.Route), h.limits.Reserve
 	if r.Priority > 0 {
 		c.Reserve = 0
 	}

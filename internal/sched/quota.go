@@ -186,3 +186,15 @@ func (l *Limits) scouts(route string) bool {
 	isPace := func(r limit.Rule) bool { return r.Kind == limit.Bucket }
 	return l.Learning.Headers && !slices.ContainsFunc(l.Rules, isPace) && !slices.ContainsFunc(l.RouteRules[route], isPace)
 }
+
+// pace returns the slowest that is configured for requests on a route, or 0.
+func (l *Limits) pace(route string) (slowest float64) {
+	for _, rules := range [][]limit.Rule{l.Rules, l.RouteRules[route]} {
+		for _, r := range rules {
+			if r.Kind == limit.Bucket && r.Unit == limit.Requests && (slowest == 0 || r.PerSecond() < slowest) {
+				slowest = r.PerSecond()
+			}
+		}
+	}
+	return slowest
+}

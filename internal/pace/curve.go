@@ -107,7 +107,7 @@ func (cv *curve) grow() {
 func (cv curve) following(cy *cycle, now mono.Time) curve {
 	found := cv.measured(cy, now)
 	switch {
-	case cy.admitted == 0:
+	case cy.admitted == 0, cy.retest && cy.admitted <= 2: // any limit may have room for a call or two
 	case cy.retest && cy.admitted < scant: // too few to go by, but cheap to climb to
 		cv.pace, cv.target = max(cv.pace, found.pace*cy.admitted/(2*scant)), max(cv.pace, found.pace)
 	case !cy.retest || found.target >= retestGain*cv.pace:

@@ -48,8 +48,9 @@ type cycle struct {
 	began             mono.Time
 	first             uint64 // Seq
 	admitted, refused float64
-	fair              bool // it began after a refusal, so no saved-up burst inflates it
-	shared            bool // other members' calls count in it
+	lost              float64 // in this member's queue
+	fair              bool    // it began after a refusal, so no saved-up burst inflates it
+	shared            bool    // other members' calls count in it
 
 	// How it ended.
 	pace        float64   // 0 if there was none, or in a retest

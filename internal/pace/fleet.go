@@ -132,6 +132,7 @@ func (p *Pacer) Hear(text json.RawMessage, age time.Duration, since Count, membe
 	}
 	if began := p.search.current.began; !s.current.begun() || s.current.began.Sub(began).Abs() > answerWait/5 {
 		s.current.first = p.history.latest + 1 // the calls now in flight are of an earlier cycle
+		s.current.lost, s.ended.lost = 0, 0
 	}
 	s.starved = max(s.starved, p.search.starved)
 	s.catchUp(Count{since.Sent + s.sharing.untold.Sent, since.Refused + s.sharing.untold.Refused}, age, now)

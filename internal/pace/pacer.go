@@ -126,6 +126,7 @@ func (p *Pacer) Adopt(c *gate.Call, latestSeq uint64) {
 // Missed records that c was lost in the queue, for want of time or room.
 func (p *Pacer) Missed(_ *gate.Call, now mono.Time) {
 	p.missed = now
+	p.search.missed()
 	if !p.pause.on() {
 		p.search.starved = now
 	}

@@ -27,6 +27,10 @@ const (
 	// A retest starts at twice the pace, and doubles that every boostDoubling.
 	boostDoubling = 500 * time.Millisecond
 
+	// A crawl would put off a verdict of chance for minutes. So until one has proved wrong,
+	// a call is tried for every lostPerTry that are lost waiting, up to one a second.
+	lostPerTry = 25
+
 	// burstTime is the most unused time that calls in a hurry may make up for.
 	burstTime = 2 * time.Second
 )
@@ -97,6 +101,15 @@ func (s *search) skipIdleTime(c *gate.Call) {
 		s.begin(c, false)
 	case !c.Queued:
 		cy.began = cy.began.Add(max(0, c.Sent.Sub(max(s.last, s.even))-answerWait))
+	}
+}
+
+// missed takes in a call that was lost in the queue.
+func (s *search) missed() {
+	if s.stopped {
+		s.ended.lost++
+	} else {
+		s.current.lost++
 	}
 }
 
@@ -262,6 +275,9 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 	// A burst may be refused at a pace that is right, so bursts are cut before the pace is.
 	if cy.pace > 0 && cy.stopped.Sub(s.early) < answerWait && s.burst().Seconds()*cy.pace >= 1 {
 		s.halvings, s.curve = was.halvings+1, was.curve
+	}
+	if floor := min(cy.lost/lostPerTry/max(1, now.Sub(cy.began).Seconds()), 1); s.pace < floor && s.trial.doubt == 0 {
+		s.pace, s.target = floor, max(floor, s.target)
 	}
 	// A steep fall is new trouble, unless it only takes back what a retest had claimed.
 	if s.since.IsZero() || retestGain*s.target < cy.pace && was.basis.calls > 0 {

@@ -139,3 +139,12 @@ func TestConfiguredPaceThatFailsIsCutByLittleAndNotRetested(t *testing.T) {
 	}
 	assert.Zero(t, s.boost)
 }
+
+func TestLostCallsKeepThePaceFromACrawlUntilChanceIsRuledOut(t *testing.T) {
+	for _, tc := range []struct{ lost, doubt, pace float64 }{{0, 0, 0.1}, {375, 0, 0.5}, {1e6, 0, 1}, {1e6, 1, 0.1}} {
+		s := search{stopped: true, ended: cycle{began: epoch, stopped: epoch, closed: epoch, admitted: 3, refused: 9, lost: tc.lost, fair: true}}
+		s.before.trial.doubt = tc.doubt
+		s.resume(epoch.Add(30*sec), epoch.Add(30*sec), true)
+		assert.InDelta(t, tc.pace, s.pace, 0.001)
+	}
+}

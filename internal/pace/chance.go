@@ -61,7 +61,7 @@ func (t *trial) weigh(cy *cycle, now mono.Time) {
 		// Only a limit refuses so many together, and it may have fallen during the cycle.
 		t.cuts, t.best, t.convicted = 0, 0, false
 	}
-	bad := 1.0
+	bad := 1 + cy.scattered
 	if !cy.held && cy.pace > 0 {
 		bad = cy.refused
 	}
@@ -74,7 +74,7 @@ func (t *trial) futile(pace float64, losing bool) bool {
 	if losing || t.convicted {
 		return t.cuts >= hurriedCuts+t.doubt && t.hazard() > leastHazard
 	}
-	return t.cuts >= patientCuts*(1+t.doubt) && pace <= max(t.best/patientFall, 2*slowest)
+	return t.cuts >= patientCuts*(1+t.doubt) && pace <= max(t.best/patientFall, slowest)
 }
 
 // convict gives the verdict of chance.

@@ -54,6 +54,7 @@ type cycle struct {
 
 	// How it ended.
 	pace        float64   // 0 if there was none, or in a retest
+	scattered   float64   // the refusals before the row that stopped it
 	retest      bool      // it was one
 	tolerated   bool      // it ran under a tolerance, and so past many refusals
 	unavailable bool      // with a 503

@@ -75,7 +75,7 @@ func (s *search) fields() (numbers []*float64, times []*mono.Time, flags []*bool
 		times, flags = append(times, &b.since, &b.tolerance.until), append(flags, &t.convicted)
 	}
 	for _, cy := range []*cycle{&s.current, &s.ended} {
-		numbers = append(numbers, &cy.admitted, &cy.refused, &cy.pace)
+		numbers = append(numbers, &cy.admitted, &cy.refused, &cy.scattered, &cy.pace)
 		times = append(times, &cy.began, &cy.stopped, &cy.closed)
 		flags = append(flags, &cy.fair, &cy.retest, &cy.tolerated, &cy.unavailable, &cy.held)
 	}

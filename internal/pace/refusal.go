@@ -44,7 +44,7 @@ func (p *Pacer) refused(c *gate.Call, a *gate.Answer) gate.Advice {
 			s.reopen()
 		}
 	case closes || h.exceeds(tolerated, &s.current, at):
-		s.stop(c, a)
+		s.stop(c, a, row)
 	}
 	if !closes {
 		return gate.Advice{}

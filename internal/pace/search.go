@@ -215,10 +215,13 @@ func (s *search) slowed() mono.Time {
 	return s.current.began
 }
 
-// stop ends the current cycle at c, which got a.
-func (s *search) stop(c *gate.Call, a *gate.Answer) {
+// stop ends the current cycle at c, which got a as one of a row.
+func (s *search) stop(c *gate.Call, a *gate.Answer, row int) {
 	cy := s.current
 	cy.tolerated = s.tolerance.share > 0
+	if s.pace == 0 { // under a pace, the first refusal would have stopped it
+		cy.scattered = max(0, cy.refused-float64(row))
+	}
 	s.trial.judge(&s.tolerance, &cy, a.At)
 	cy.stopped, cy.closed, cy.unavailable = c.Sent, c.Sent, a.Outcome == gate.Unavailable
 	if cy.retest = s.boost > 0; !cy.retest {

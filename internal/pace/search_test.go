@@ -129,7 +129,7 @@ func TestSlowPaceDoesNotTimeEveryProbeOfALongPause(t *testing.T) {
 func TestConfiguredPaceThatFailsIsCutByLittleAndNotRetested(t *testing.T) {
 	s := search{current: cycle{began: epoch, admitted: 100, refused: 1, fair: true}}
 	c := &gate.Call{Rate: 90, Queued: true, Sent: epoch.Add(2 * sec)}
-	s.stop(c, &gate.Answer{At: c.Sent, Outcome: gate.Refused})
+	s.stop(c, &gate.Answer{At: c.Sent, Outcome: gate.Refused}, 1)
 	s.resume(epoch.Add(3*sec), epoch.Add(3*sec), false)
 	assert.InDelta(t, 90*(1-headroom), s.target, 0.01)
 
@@ -147,4 +147,13 @@ func TestLostCallsKeepThePaceFromACrawlUntilChanceIsRuledOut(t *testing.T) {
 		s.resume(epoch.Add(30*sec), epoch.Add(30*sec), true)
 		assert.InDelta(t, tc.pace, s.pace, 0.001)
 	}
+}
+
+func TestRefusalsBeforeAnyPaceCountTowardsTheHazard(t *testing.T) {
+	s := search{current: cycle{began: epoch, admitted: 100, refused: 103}}
+	c := &gate.Call{Sent: epoch.Add(10 * sec)}
+	s.stop(c, &gate.Answer{At: c.Sent, Outcome: gate.Refused}, 3)
+	s.closedUntil(c.Sent)
+	s.resume(c.Sent, c.Sent, true)
+	assert.InDelta(t, 0.5, s.trial.hazard(), 0.01)
 }

@@ -115,8 +115,9 @@ func (cv curve) following(cy *cycle, now mono.Time) curve {
 	case !cy.retest || found.target >= retestGain*cv.pace:
 		return found
 	}
-	// Together with the rest before it, a retest is a fair cycle.
-	if both := (run{cv.basis.calls + cy.admitted, cv.basis.seconds + now.Sub(cy.began).Seconds()}); cy.retest && both.calls >= measuredOver {
+	// Together with the rest before it, if it had one, a retest is a fair cycle.
+	if cy.retest && cv.basis.seconds >= leastRest.Seconds()/2 {
+		both := run{cv.basis.calls + cy.admitted, cv.basis.seconds + now.Sub(cy.began).Seconds()}
 		cv.pace, cv.target = max(cv.pace, both.goodput(0)), max(cv.target, both.goodput(0))
 	}
 	return cv

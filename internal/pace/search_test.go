@@ -81,6 +81,12 @@ func TestRetestCountsWithTheRestBeforeIt(t *testing.T) {
 	assert.InDelta(t, 78.0/60, got.pace, 0.01)
 }
 
+func TestRetestWithNoRestBeforeItRaisesNoPace(t *testing.T) {
+	retest := &cycle{began: epoch, stopped: epoch.Add(100 * msec), closed: epoch.Add(100 * msec), admitted: 12, refused: 5, retest: true}
+	got := curve{pace: 50, target: 50, regain: leastRegain, basis: run{14, 0.05}}.following(retest, epoch.Add(100*msec))
+	assert.InDelta(t, 50, got.pace, 0)
+}
+
 func TestRetryCountsOnceInACycle(t *testing.T) {
 	cy := &cycle{began: epoch.Add(sec), first: 1}
 	for arrived, counts := range map[time.Duration]bool{0: true, 2 * sec: false} {

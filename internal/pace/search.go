@@ -276,7 +276,9 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 	}
 	s.curve = was.following(cy, end)
 	// A burst may be refused at a pace that is right, so bursts are cut before the pace is.
-	if cy.pace > 0 && cy.stopped.Sub(s.early) < answerWait && s.burst().Seconds()*cy.pace >= 1 {
+	// But none explains refusals that have gone on for longer than it could last.
+	burst := cy.stopped.Sub(s.early) < answerWait && (s.last.Sub(cy.stopped) < burstTime || cy.refused < measuredOver)
+	if cy.pace > 0 && burst && s.burst().Seconds()*cy.pace >= 1 {
 		s.halvings, s.curve = was.halvings+1, was.curve
 	}
 	if floor := min(cy.lost/lostPerTry/max(1, now.Sub(cy.began).Seconds()), 1); s.pace < floor && s.trial.doubt == 0 {

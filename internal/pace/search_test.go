@@ -163,3 +163,12 @@ func TestRefusalsBeforeAnyPaceCountTowardsTheHazard(t *testing.T) {
 	s.resume(c.Sent, c.Sent, true)
 	assert.InDelta(t, 0.5, s.trial.hazard(), 0.01)
 }
+
+func TestBurstDoesNotExplainRefusalsThatGoOn(t *testing.T) {
+	stopped, now := epoch.Add(400*msec), epoch.Add(5*sec)
+	s := search{stopped: true, early: stopped, last: now}
+	s.ended = cycle{began: epoch, stopped: stopped, closed: now, admitted: 62, refused: 73, pace: 100, fair: true, held: true}
+	s.before.curve = curve{pace: 100, target: 100, cut: headroom, regain: leastRegain}
+	s.resume(now, now, false)
+	assert.Less(t, s.pace, 20.0)
+}

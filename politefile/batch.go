@@ -70,7 +70,7 @@ func (s *Store) runBatch() {
 	jobs := s.takeBatch() // only now, for those that came during the wait
 	if err == nil {
 		err = s.transact(jobs)
-		unlock()
+		_ = unlock() // the leases stand either way
 	}
 	for _, j := range jobs {
 		if err != nil && !j.standsUnsaved() {
@@ -99,7 +99,7 @@ func (s *Store) takeBatch() []*job {
 
 // lockFile waits for the lock of the store at path. The system releases it if the
 // process dies. It is on a file of its own, since on Windows a lock bars reading.
-func lockFile(path string) (unlock func(), err error) {
+func lockFile(path string) (unlock func() error, err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
@@ -114,17 +114,16 @@ func lockFile(path string) (unlock func(), err error) {
 	if err := lock.Lock(); err != nil {
 		return nil, fmt.Errorf("locking %s: %w", path, err)
 	}
+	if runtime.GOOS == "windows" {
+		return lock.Unlock, nil
+	}
 	// A file that is mounted or linked elsewhere has other locks beside it there.
 	self := flock.New(path, flock.SetFlag(os.O_RDONLY))
-	unlock = func() { _, _ = self.Unlock(), lock.Unlock() } // the leases stand either way
-	if runtime.GOOS == "windows" {
-		return unlock, nil
-	}
 	if err := self.Lock(); err != nil && !errors.Is(err, os.ErrNotExist) {
-		unlock()
+		_ = lock.Unlock() // the first error says more
 		return nil, fmt.Errorf("locking %s: %w", path, err)
 	}
-	return unlock, nil
+	return func() error { return errors.Join(self.Unlock(), lock.Unlock()) }, nil
 }
 
 // transact answers jobs from the file, and saves what they changed. The caller

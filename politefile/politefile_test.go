@@ -119,7 +119,7 @@ func TestWaitForTheLockEndsWithTheContext(t *testing.T) {
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 	}
 	assert.Less(t, runtime.NumGoroutine(), before+10)
-	unlock()
+	require.NoError(t, unlock())
 	assert.Equal(t, 3, a.TakesAll(), "a request that was given up spends nothing")
 }
 
@@ -154,7 +154,7 @@ func TestLockIsNotTakenBackFromOneWhoWaits(t *testing.T) {
 			unlock, err := lockFile(path)
 			served.Store(true)
 			if assert.NoError(t, err) {
-				unlock()
+				assert.NoError(t, unlock())
 			}
 		}()
 		require.Eventually(t, func() bool {
@@ -163,11 +163,11 @@ func TestLockIsNotTakenBackFromOneWhoWaits(t *testing.T) {
 			return err == nil && next.Unlock() == nil && !free
 		}, 10*sec, ms)
 
-		unlock()
+		require.NoError(t, unlock())
 		unlock, err = lockFile(path)
 		require.NoError(t, err)
 		assert.True(t, served.Load())
-		unlock()
+		require.NoError(t, unlock())
 	}
 }
 

@@ -180,9 +180,9 @@ func TestFileWithTwoNamesHasOneLock(t *testing.T) {
 	unlock, err := lockFile(first)
 	require.NoError(t, err)
 	var released atomic.Bool
-	time.AfterFunc(50*ms, func() { released.Store(true); unlock() })
+	time.AfterFunc(50*ms, func() { released.Store(true); _ = unlock() })
 	unlockSecond, err := lockFile(second)
 	require.NoError(t, err)
-	defer unlockSecond()
 	assert.True(t, released.Load())
+	assert.NoError(t, unlockSecond())
 }

@@ -183,7 +183,7 @@ func (s *search) catchUp(n Count, while time.Duration, now mono.Time) {
 	switch {
 	case s.stopped, s.pace == 0:
 	case s.boost > 0:
-		s.boost = min(s.boost*math.Exp2(min(float64(n.Sent), float64(while)/float64(boostDoubling))), unlimited)
+		s.raiseBoost(n.Sent, while)
 	case float64(n.Sent+1) >= busyShare*s.pace*while.Seconds():
 		s.used = now
 		for range min(n.Sent, 4*noteCalls) {

@@ -135,7 +135,7 @@ func (s *search) sent(c *gate.Call, probe bool) {
 	case pace == 0, pace >= unlimited && (s.pace >= unlimited || s.tolerance.share > 0):
 		s.curve, s.boost, s.since, s.halvings = curve{}, 0, 0, 0
 	case s.boost > 0:
-		s.boost = min(s.boost*math.Exp2(min(1, float64(now.Sub(s.last))/float64(boostDoubling))), unlimited)
+		s.raiseBoost(1, now.Sub(s.last))
 	case c.Rate > 0 && 2*pace > c.Rate: // a retest has little to find
 	case !now.Before(s.retestAt) && s.current.admitted > 0:
 		s.retest(c)
@@ -164,6 +164,11 @@ func (s *search) retest(c *gate.Call) {
 		s.trial.cuts, s.trial.best = 0, 0
 	}
 	s.begin(c, false)
+}
+
+// raiseBoost takes in calls that a retest has sent in a while. None more than doubles it.
+func (s *search) raiseBoost(calls int, while time.Duration) {
+	s.boost = min(s.boost*math.Exp2(min(float64(calls), float64(while)/float64(boostDoubling))), unlimited)
 }
 
 // space sets the turn of the call after c.

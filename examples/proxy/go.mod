@@ -8,7 +8,7 @@ replace (
 )
 
 require (
-	github.com/polite/polite v0.0.0-20261231122132-47426cdf08d9
+	github.com/polite/polite v0.0.0-20261231123731-5ff041ea7571
 	github.com/polite/polite/politeconfig v0.0.0
 	github.com/stretchr/testify v1.12.1
 )

@@ -194,6 +194,21 @@ func scopedWorlds() map[string]scopedWorld {
 			jobs:       []scopedJob{{scopedCalls{"GET /v1/apps/{id}/groups"}, 2.5}, {scopedCalls{"GET /v1/profiles/{name}"}, 20}},
 			bystanders: scopedCalls{"GET /v1/unreported"},
 		},
+		"two routes that report the same small limit": {
+			limits: []scopedLimit{
+				{match: "/orders ", n: 2, per: sec, voice: reportsQuota}, {match: "/items", n: 2, per: sec, voice: reportsQuota},
+			},
+			jobs: []scopedJob{{scopedCalls{"POST /orders a"}, 2}, {scopedCalls{"GET /orders/{id}/items a"}, 2}},
+		},
+		"tenants that report a limit of a second": {
+			limits:     []scopedLimit{{by: byCredential, n: 15, per: sec, voice: reportsQuota}},
+			jobs:       []scopedJob{{manyRoutes("a"), 15}, {manyRoutes("b"), 15}, {items("c"), 15}},
+			bystanders: manyRoutes("{tenant}"),
+		},
+		"one quota of a second behind routes": {
+			limits: []scopedLimit{{n: 5, per: sec, voice: reportsQuota}},
+			jobs:   []scopedJob{{manyRoutes("{tenant}"), 5}},
+		},
 		"each channel reported": {
 			limits:     []scopedLimit{{by: byPath, n: 20, per: 10 * sec, voice: reportsQuota}},
 			jobs:       []scopedJob{{scopedCalls{"POST /channels/7/messages"}, 2}},

@@ -39,6 +39,15 @@ func (m *Meter) Clone() *Meter {
 	return &clone
 }
 
+// Narrow records that m has been told of several counters, and from now on follows one.
+// It forgets what it made of their mixed readings.
+func (m *Meter) Narrow() {
+	for _, q := range m.quotas {
+		q.signs, q.others, q.refill, q.shared = signs{}, others{}, refill{}, sharedRefill{}
+		q.log.failures = 0
+	}
+}
+
 // followed returns the quotas, unless the settings say to ignore them.
 func (m *Meter) followed() []*quota {
 	if !m.opts.Headers {

@@ -17,10 +17,6 @@ const (
 	// room is wanted.
 	routeLapse = 2 * time.Minute
 
-	// Remainders that swing between distant values, from one kind to another,
-	// this many times in a row come from two counters.
-	provenSwings = 3
-
 	// Before a wait this long holds other kinds, they are tested anew: a counter
 	// that they drew low may have been of a shorter window.
 	longWait = 2 * time.Minute
@@ -70,26 +66,8 @@ type trackKey struct {
 	bucket  uint32
 }
 
-// A track is the recent readings of one counter.
-type track struct {
-	key  trackKey
-	last sample
-
-	// Each of these was answered well before the next was sent, so the calls now being
-	// answered were sent after one of them.
-	older, mark sample
-
-	spent sample // the refusal that began the latest long wait
-
-	repeated featureSet // the features that some call has had in common with the one before
-	refills  int        // of a small quota at once, from one kind to another
-	swings   int
-	swungAt  mono.Time
-	swungUp  bool
-}
-
 // Counters learns which kinds a server counts together. All do, until the
-// readings of two unlike calls cannot come from one counter. Then either every
+// readings of two unlike calls conflict (track.go). Then either every
 // model or credential gets a counter, or one of the two routes is set apart.
 //
 // The zero value has one counter.
@@ -152,15 +130,15 @@ func (cs *Counters) routeOf(k *Kind) *route {
 	return nil
 }
 
-// Unseen reports whether k is unlike all the calls that have been seen to
-// draw on its counter when that was low, so that it may have another.
-func (cs *Counters) Unseen(k *Kind, named bool) bool {
+// Unseen returns the features in which k is unlike all the calls that have been seen to
+// draw on its counter when that was low. If there are any, it may have another.
+func (cs *Counters) Unseen(k *Kind, named bool) featureSet {
 	doubtful := allFeatures &^ cs.keyed
 	if named {
 		doubtful &= callerFeatures
 	}
 	low := cs.lowUsers(cs.Find(k, named))
-	return low.misses(k)&doubtful != 0
+	return low.misses(k) & doubtful
 }
 
 func (cs *Counters) lowUsers(c Counter) *users {
@@ -178,8 +156,8 @@ func (cs *Counters) Read(r *Report, readings []dialect.Reading) Recount {
 	t := cs.track(trackKey{cs.Find(&r.Kind, named), hash(r.Bucket)})
 
 	var change Recount
-	if other := t.contradiction(&s); other != nil {
-		change = cs.separate(t, &s, other, named)
+	if c := t.conflict(&s); c.features != 0 {
+		change = cs.separate(t, c, named)
 	}
 	if change.Split {
 		t = cs.track(trackKey{cs.Find(&r.Kind, named), t.key.bucket})
@@ -219,60 +197,10 @@ func (cs *Counters) track(key trackKey) *track {
 	return cs.latest
 }
 
-func (t *track) add(s *sample) {
-	if t.last.count > 0 && t.last.admitted {
-		same := ^t.last.kind.values.differences(&s.kind.values)
-		t.repeated |= same & (callerFeatures | s.kind.ids)
-	}
-	if t.mark.count == 0 || t.last.sent.Sub(t.mark.heard) >= overtaking {
-		t.older, t.mark = t.mark, t.last
-	}
-	t.last = *s
-}
-
-// contradiction returns an earlier sample that cannot be of the same counter
-// as s, or nil.
-func (t *track) contradiction(s *sample) *sample {
-	likeness, before := s.compare(&t.last), &t.mark
-	if s.sent.Before(before.heard) {
-		before = &t.older
-	}
-	switch unlike := s.kind.values != t.last.kind.values; {
-	case likeness == apart:
-		return &t.last
-	case s.kind.values != before.kind.values && s.compare(before) == apart:
-		return before
-	case s.kind.values != t.spent.kind.values && s.compare(&t.spent) == apart:
-		return &t.spent
-	case !unlike || likeness == unrelated:
-	case s.refilledAtOnce(&t.last):
-		if t.refills++; t.refills >= provenSwings {
-			t.refills = 0
-			return &t.last
-		}
-	case likeness != distant:
-		if s.kind.values.differences(&t.last.kind.values)&^s.kind.ids != 0 {
-			t.swings = 0
-		}
-	case !s.sent.Before(t.swungAt):
-		// Answers that cross at a reset swing too, but only for one round trip.
-		// One reset after another only ever swings up.
-		up := s.readings[0].remaining > t.last.readings[0].remaining
-		if !up || !t.swungUp {
-			t.swings++
-		}
-		t.swungAt, t.swungUp = s.heard, up
-		if t.swings >= provenSwings {
-			t.swings = 0
-			return &t.last
-		}
-	}
-	return nil
-}
-
-// separate gives s and other, which t's counter cannot both have made, a counter each.
-func (cs *Counters) separate(t *track, s, other *sample, named bool) Recount {
-	differences := s.kind.values.differences(&other.kind.values)
+// separate gives the samples of a conflict on t a counter each.
+func (cs *Counters) separate(t *track, c conflict, named bool) Recount {
+	s, other := c.later, c.earlier
+	differences := s.kind.values.differences(&other.kind.values) & c.features
 	usedOnce := s.kind.ids & other.kind.ids &^ t.repeated
 	route := differences & routeFeatures &^ usedOnce
 	if named {
@@ -314,7 +242,9 @@ func (cs *Counters) handOver(t *track, now mono.Time, named bool) Recount {
 	}
 	to := cs.Find(&last.kind, named)
 	*t = track{key: from, repeated: t.repeated}
-	*cs.lowUsers(from.counter) = users{}
+	if to.keyed == from.counter.keyed { // or each caller's routes would be tested anew
+		*cs.lowUsers(from.counter) = users{}
+	}
 	heir := cs.track(trackKey{to, from.bucket})
 	heir.last, heir.repeated = last, t.repeated
 	if last.low() {

@@ -13,7 +13,9 @@ type Call struct {
 	Kind         Kind
 	Method, Path string
 
-	testing bool // this attempt goes although its group is held
+	// Of this attempt.
+	testing bool       // it goes although its group is held
+	unseen  featureSet // as of when it was sent
 }
 
 // An ID names one of a Router's quotas. It is zero for the Router's own.

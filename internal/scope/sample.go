@@ -27,7 +27,8 @@ type Report struct {
 	Bucket      string // as the server names it, if it does
 	Sent, Heard mono.Time
 	Admitted    bool
-	NewCaller   bool          // no other call has had its credential
+	Rare        featureSet    // the features whose value no other call has had
+	Unseen      featureSet    // as of when it was sent
 	Wait        time.Duration // that a refusal named
 }
 
@@ -35,7 +36,8 @@ type Report struct {
 type sample struct {
 	kind        Kind
 	admitted    bool
-	newCaller   bool
+	rare        featureSet
+	unseen      featureSet
 	count       int8
 	sent, heard mono.Time
 	wait        time.Duration
@@ -52,7 +54,7 @@ type reading struct {
 }
 
 func sampleOf(r *Report, readings []dialect.Reading) sample {
-	s := sample{kind: r.Kind, admitted: r.Admitted, newCaller: r.NewCaller, sent: r.Sent, heard: r.Heard, wait: r.Wait}
+	s := sample{kind: r.Kind, admitted: r.Admitted, rare: r.Rare, unseen: r.Unseen, sent: r.Sent, heard: r.Heard, wait: r.Wait}
 	s.count = int8(min(len(readings), keptReadings))
 	for i := range s.all() {
 		in := &readings[i]
@@ -94,14 +96,24 @@ func (s *sample) follows(earlier *sample) bool {
 	return 0 < spent && spent <= fewCalls
 }
 
-// refilledAtOnce reports whether a small quota with a near reset is full just after it
-// was low. Such a quota's readings can prove nothing, so this stands in for proof: it
-// costs a few refusals if wrong, and if right it spares each kind the others' waits.
-func (s *sample) refilledAtOnce(earlier *sample) bool {
-	now, was := &s.readings[0], &earlier.readings[0]
-	small := 1 < now.limit && now.limit <= farCalls && was.reset <= 2*was.grain
-	atOnce := s.sent.Sub(earlier.sent).Abs() < was.grain/4
-	return small && atOnce && s.admitted && now.remaining == now.limit-1 && 2*(was.remaining+1) <= now.limit
+// used returns how much of the first quota is spent.
+func (s *sample) used() int64 { return s.readings[0].limit - s.readings[0].remaining }
+
+// full reports whether the first quota counts only the call of s.
+func (s *sample) full() bool { return s.admitted && s.used() == 1 }
+
+// brief reports whether the first quota counts calls, and its reset is so near that
+// rounding hides when it comes.
+func (s *sample) brief() bool {
+	t := &s.readings[0]
+	return t.requests && t.limit > 1 && t.hasReset && t.reset <= 2*t.grain
+}
+
+// unlike returns the features in which s and other differ, but for the ids and names in
+// their paths that are new with each call.
+func (s *sample) unlike(other *sample) featureSet {
+	passing := s.rare & other.rare &^ (callerFeatures | 1<<firstSegment)
+	return s.kind.values.differences(&other.kind.values) &^ passing
 }
 
 // A likeness is what two samples say of whether one counter made both. Where

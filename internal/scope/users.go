@@ -42,7 +42,7 @@ func (u *users) add(s *sample, keptIDs featureSet) bool {
 	for f, values := range u.values {
 		switch {
 		case !misses.has(f):
-		case f == credential && (!refused || !s.newCaller):
+		case f == credential && (!refused || !s.rare.has(credential)):
 			u.values[f] = append(values[max(0, len(values)+1-maxCallers):], k.values[f])
 		case (k.ids &^ keptIDs).has(f), len(values) >= maxUsers, refused && (f == credential || len(values)+1 >= scattered):
 			u.listed &^= 1 << f

@@ -1,0 +1,86 @@
+package scope
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/polite/polite/internal/dialect"
+)
+
+// A briefServer has counters that reset each second.
+type briefServer struct {
+	*reader
+	limit   int64
+	counter func(route string, key int) string
+	dice    *rand.Rand
+}
+
+func byRoute(route string, _ int) string { return route }
+func byKey(_ string, key int) string     { return fmt.Sprint(key) }
+func byNothing(string, int) string       { return "" }
+
+func (s *briefServer) report(line string, used int64) (*Report, []dialect.Reading) {
+	heard := s.now.Add(trip)
+	reading := dialect.Reading{Limit: s.limit, Remaining: max(0, s.limit-used), Reset: heard.Add(time.Second), Grain: time.Second}
+	return &Report{Kind: *kind(line), Sent: s.now, Heard: heard, Admitted: used <= s.limit}, []dialect.Reading{reading}
+}
+
+// burst sends 24 calls at once, on two routes and under three keys. They arrive in one
+// random order, and are answered in another.
+func (s *briefServer) burst() {
+	used := map[string]int64{}
+	var answers []func()
+	for _, i := range s.dice.Perm(24) {
+		route, key := []string{"GET /orders", "GET /orders/7/items"}[i%2], i%3
+		used[s.counter(route, key)]++
+		r, readings := s.report(fmt.Sprint(route, " as=", key), used[s.counter(route, key)])
+		answers = append(answers, func() { s.Read(r, readings) })
+	}
+	for _, i := range s.dice.Perm(len(answers)) {
+		answers[i]()
+	}
+	s.now = s.now.Add(time.Second)
+}
+
+func TestBurstShowsWhoIsCountedTogether(t *testing.T) {
+	for name, counter := range map[string]func(string, int) string{"route": byRoute, "key": byKey, "nothing": byNothing} {
+		for seed := range uint64(50) {
+			s := briefServer{newReader(), int64(2 + seed%7), counter, rand.New(rand.NewPCG(seed, 1))}
+			s.burst()
+			s.burst()
+			assert.Equal(t, name != "route", s.shared("GET /orders as=0", "GET /orders/7/items as=0"), "by %s, seed %d", name, seed)
+			assert.Equal(t, name != "key", s.shared("GET /orders as=0", "GET /orders as=1"), "by %s, seed %d", name, seed)
+		}
+	}
+}
+
+func TestResetInALaterBurstSplitsNothing(t *testing.T) {
+	s := briefServer{newReader(), 2, byNothing, rand.New(rand.NewPCG(1, 1))}
+	s.burst()
+	for range 20 {
+		for i, line := range []string{"GET /orders", "GET /orders", "GET /users", "GET /users"} {
+			s.Read(s.report(line+" as=0", int64(1+i%2)))
+		}
+		s.now = s.now.Add(5 * time.Second)
+	}
+	assert.False(t, s.Divided())
+}
+
+func TestNewcomerThatFindsALowCounterFullHasAnother(t *testing.T) {
+	for used, apart := range map[int64]bool{1: true, 2: false} {
+		s := briefServer{reader: newReader(), limit: 2}
+		s.Read(s.report("GET /orders as=0", 2))
+		s.Read(s.report("GET /orders as=1", 2))
+		s.now = s.now.Add(time.Second / 2)
+		r, readings := s.report("GET /users as=0", used)
+		r.Unseen = s.Unseen(&r.Kind, false)
+		s.Read(r, readings)
+
+		assert.Equal(t, !apart, s.shared("GET /orders as=0", "GET /users as=0"))
+		assert.True(t, s.shared("GET /orders as=0", "GET /orders as=1"), "its key was not new")
+	}
+}

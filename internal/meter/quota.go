@@ -80,6 +80,7 @@ const (
 	inWindow       state = iota // wait for the reset
 	inLog                       // wait for our own calls to leave the window
 	inRefill                    // go at the rate at which it comes back
+	inEvenPace                  // go at a pace that spreads it over its window
 	inSharedWindow              // take a portion of what is left
 	inSharedRefill              // go at a pace that follows its level
 	notEnforced                 // go beyond it, while that is admitted
@@ -100,6 +101,8 @@ func (q *quota) state(v view) state {
 		return inSharedRefill
 	case v.shared:
 		return inSharedWindow
+	case v.shape == sliding && v.brief() && v.size() < few:
+		return inEvenPace
 	case q.refill.rate > 0:
 		return inRefill
 	case q.log.proven():
@@ -137,6 +140,8 @@ func (q *quota) creditHold(v view, ch charge, now mono.Time) gate.Hold {
 		return gate.Told(v.reset, gate.Quota)
 	case state == inRefill:
 		return q.refill.hold(v, ch)
+	case state == inEvenPace:
+		return q.evenHold(v, ch)
 	case state == inSharedRefill:
 		return q.shared.hold(v, ch)
 	case credit >= ch.total() && (state != inSharedWindow || !beyondPortion(v, ch)):
@@ -168,7 +173,7 @@ func (q *quota) sent(c *gate.Call) {
 		if ch.cost > 0 && q.credit(v, now) < ch.cost {
 			q.enforcement.exceed(v, c.Seq, ch.cost)
 		}
-	case inRefill:
+	case inRefill, inEvenPace:
 		q.refill.sent(v, ch, c)
 	case inSharedRefill:
 		q.shared.sent(v, ch, now)

@@ -95,6 +95,8 @@ func (q *quota) pace(v view, now mono.Time, spread float64) float64 {
 	switch state := q.state(v); {
 	case state == inSharedRefill:
 		return q.shared.paceNow(v, one)
+	case state == inEvenPace:
+		return q.evenPace(v, one)
 	case state == inRefill && q.credit(v, now) < 1+q.refill.margin(v):
 		return q.refill.rate
 	}

@@ -19,6 +19,10 @@ const (
 	capShare = 0.4
 	capRatio = 4
 
+	// A quick refusal marks a sharp limit, above which nearly all are refused. A limit on
+	// the rate also refuses more of the calls that have others beside them, but lets many by.
+	sharpShare = 0.75
+
 	// weighed bounds the attempts that are compared, and so the work for a refusal.
 	weighed = 512
 )
@@ -87,14 +91,14 @@ func (cl *ceiling) explains(h *history, a attempt, now mono.Time) bool {
 	case a.slow && beside > 0 && longRow(row, h.hazard(a.fate, first)): // swamped, perhaps by others
 		level, regain = (beside+1)/2, 2*quickRegain
 		cl.found = level
-	case cl.calls == 0, !a.slow && beside+1 < cl.calls*3/4: // too far under the cap for that to be the cause
+	case cl.calls == 0, !a.slow && (beside+1 < cl.calls*3/4 || cl.grown > 1): // far under the cap, or that has been borne
 		return false
 	default:
 		// Under a cap the history soon has nothing above it to compare with. So step down,
 		// and if halving it has not helped let it rise. Dropping it would send a whole queue at once.
 		level = cl.calls - 1 - cl.calls/10
 		if !a.slow && cl.found < cl.calls {
-			level = max(level, cl.found) // a quick refusal marks a sharp limit
+			level = max(level, cl.found)
 		}
 		if cl.found == 0 || 2*level < cl.found {
 			cl.found, cl.regain = 0, min(cl.regain, 1)
@@ -118,16 +122,19 @@ func threshold(h *history, last attempt) (level int) {
 	var answered []attempt
 	end, _ := h.find(last.seq + 1)
 	for _, a := range h.attempts[max(0, end-weighed):end] {
-		if a.fate != ignored && !a.bunched && (a.fate != pending || !last.slow) {
+		if a.fate != ignored && (a.fate != pending || !last.slow) {
 			answered = append(answered, a)
 			all.add(a.turnedAway())
 		}
 	}
 	slices.SortFunc(answered, func(a, b attempt) int { return cmp.Compare(a.beside, b.beside) })
-	best := float64(unlikely)
+	best, least := float64(unlikely), sharpShare
+	if last.slow {
+		least = capShare
+	}
 	for i, a := range answered {
 		above := sample{all.all - below.all, all.bad - below.bad}
-		if i > 0 && a.beside > answered[i-1].beside && above.share() > max(capShare, capRatio*below.share()) {
+		if i > 0 && a.beside > answered[i-1].beside && above.share() > max(least, capRatio*below.share()) {
 			if s := below.surprise(all.share()) + above.surprise(all.share()); s > best {
 				level, best = int(a.beside), s
 			}

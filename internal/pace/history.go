@@ -32,10 +32,8 @@ type attempt struct {
 	seq     uint64
 	beside  int32 // the others that were in flight when it was sent
 	fate    fate
-	gap     time.Duration // since the one before
-	retried mono.Time     // when it entered the queue, if an earlier attempt of its call was refused
-	slow    bool          // it took longer than a served call does, so those still out may fail too
-	bunched bool          // it was turned away at once, right behind another, as by a small bucket
+	retried mono.Time // when it entered the queue, if an earlier attempt of its call was refused
+	slow    bool      // it took longer than a served call does, so those still out may fail too
 }
 
 func (a *attempt) turnedAway() bool { return a.fate == refused || a.fate == failed }
@@ -64,7 +62,7 @@ func (h *history) add(c *gate.Call) {
 	}
 	h.attempts = h.attempts[max(0, len(h.attempts)-keep-2*h.flying):]
 	if i, ok := h.find(c.Seq); !ok {
-		a := attempt{seq: c.Seq, beside: int32(h.flying), gap: c.Sent.Sub(h.sent)}
+		a := attempt{seq: c.Seq, beside: int32(h.flying)}
 		if c.Refusals > 0 {
 			a.retried = c.Arrived
 		}
@@ -95,8 +93,7 @@ func (h *history) settle(c *gate.Call, f fate, now mono.Time) attempt {
 		return attempt{seq: c.Seq, fate: f}
 	}
 	a := &h.attempts[i]
-	a.fate, a.bunched = f, f != served && (h.rtt == 0 || a.gap < took && took < h.rtt*2/3)
-	a.slow = h.rtt > 0 && took > h.rtt*3/2
+	a.fate, a.slow = f, h.rtt > 0 && took > h.rtt*3/2
 	return *a
 }
 

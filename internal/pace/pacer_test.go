@@ -101,3 +101,12 @@ func TestCapStaysAtTheNumberOfSlots(t *testing.T) {
 	w := world{server: hasSlots(10, tooMany), work: 6 * sec, calls: 3000, workers: 40}
 	assert.Greater(t, speed(w.play(polite), w.idealTime()), 0.95)
 }
+
+func TestSmallBucketIsNotTakenForACap(t *testing.T) {
+	for n := 4; n <= 6; n++ {
+		w := world{server: limits(smallBucket, n, sec, retryAfter), work: 400 * msec, perSecond: 2 * float64(n), deadline: 2 * sec, lasts: 3 * minute}
+		for range 20 {
+			assert.Greater(t, w.play(polite).served, 0.8*w.play(plain).served, "%d a second", n)
+		}
+	}
+}

@@ -15,10 +15,12 @@ const (
 
 	// The cuts in a row that convict chance. A wrong verdict brings a storm of refusals,
 	// so a job is slow to reach one, and its pace must have fallen patientFall times: further
-	// than its share of a crowd's limit swings. Calls that are being lost cannot wait for that.
+	// than its share of a crowd's limit swings. Calls that are being lost cannot wait for that,
+	// but even then the cuts have tested nothing until the pace is under the best goodput.
 	patientCuts = 16
 	patientFall = 8
 	hurriedCuts = 4
+	hurriedFall = 1.1
 	mostDoubt   = 7
 
 	// A hazard under leastHazard does no harm, and one over mostHazard is a closed way.
@@ -72,7 +74,8 @@ func (t *trial) weigh(cy *cycle, now mono.Time) {
 // futile reports whether the cuts, which have led to this pace, are doing no good.
 func (t *trial) futile(pace float64, losing bool) bool {
 	if losing || t.convicted {
-		return t.cuts >= hurriedCuts+t.doubt && t.hazard() > leastHazard
+		fallen := t.convicted || pace <= max(t.best/hurriedFall, crawl)
+		return fallen && t.cuts >= hurriedCuts+t.doubt && t.hazard() > leastHazard
 	}
 	return t.cuts >= patientCuts*(1+t.doubt) && pace <= max(t.best/patientFall, slowest)
 }

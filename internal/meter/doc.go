@@ -8,7 +8,7 @@
 //   - If parts come back as our own calls grow old, it is a sliding log, and those
 //     calls time it more finely than the rounded reset does (log.go).
 //   - If it comes back continuously, calls go at the measured rate (refill.go).
-//     If it is small, slides, and its reset is always near, they go at an even pace (even.go).
+//     If it is a few calls that slide over a second, they go at an even pace (even.go).
 //   - If it falls by more than our calls explain, others draw on it too. We then take a
 //     portion of a window (others.go), or steer a refill by its level (level.go).
 //     If the reset is always near, that is too coarse, and the pace is left to refusals.

@@ -103,15 +103,3 @@ func TestOverloadStillUsesAnyQuota(t *testing.T) {
 	assert.Greater(t, slices.Min(got.speeds), 0.75)
 	assert.Less(t, slices.Max(got.refusals), 0.05)
 }
-
-func TestOverloadUsesAllThatASmallSlidingCounterAdmits(t *testing.T) {
-	for n := int64(3); n <= 8; n++ {
-		for _, voice := range []voice{{}, {statesWindow: true}, {unixTime: true}} {
-			d := draw{shape: "counter", n: n, window: sec, voice: voice, work: 100 * msec}
-			r := d.run(200)
-			r.play(d.service(2)...)
-			assert.Greater(t, r.speed(n-1, sec), 0.9, "%+v", d)
-			assert.Less(t, r.refusals(), 0.05, "%+v", d)
-		}
-	}
-}

@@ -43,8 +43,10 @@ func (m *Meter) Clone() *Meter {
 // It forgets what it made of their mixed readings.
 func (m *Meter) Narrow() {
 	for _, q := range m.quotas {
-		q.signs, q.others, q.refill, q.shared = signs{}, others{}, refill{}, sharedRefill{}
-		q.log.failures = 0
+		q.others, q.shared, q.log.failures = others{}, sharedRefill{}, 0
+		if !q.signs.stated {
+			q.signs, q.refill = signs{}, refill{}
+		}
 	}
 }
 

@@ -68,3 +68,15 @@ func TestMembersOfAFleetTakeEvenShares(t *testing.T) {
 		}
 	}
 }
+
+func TestNarrowForgetsAShapeUnlessItWasStated(t *testing.T) {
+	for stated, want := range map[bool]state{false: inWindow, true: inRefill} {
+		r := run{server: algorithms()["bucket"](100, 10*sec).in(voice{saysRefills: stated}), lasts: time.Minute}
+		r.play(&flow{workers: 8})
+		q := r.clients[0].quotas[0]
+		assert.Equal(t, inRefill, q.state(q.view()))
+
+		r.clients[0].Narrow()
+		assert.Equal(t, want, q.state(q.view()))
+	}
+}

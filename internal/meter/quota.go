@@ -80,7 +80,7 @@ const (
 	inWindow       state = iota // wait for the reset
 	inLog                       // wait for our own calls to leave the window
 	inRefill                    // go at the rate at which it comes back
-	inEvenPace                  // go at a pace that spreads it over its window
+	inEvenPace                  // go at one call less than it allows in a window
 	inSharedWindow              // take a portion of what is left
 	inSharedRefill              // go at a pace that follows its level
 	notEnforced                 // go beyond it, while that is admitted
@@ -101,7 +101,7 @@ func (q *quota) state(v view) state {
 		return inSharedRefill
 	case v.shared:
 		return inSharedWindow
-	case v.shape == sliding && v.brief() && v.size() < few:
+	case q.refill.rate > 0 && q.suitsEvenPace(v):
 		return inEvenPace
 	case q.refill.rate > 0:
 		return inRefill

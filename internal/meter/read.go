@@ -59,7 +59,7 @@ func (q *quota) read(c *gate.Call, a *gate.Answer, report *dialect.Reading, susp
 func (q *quota) readFirst(r *reading, refills bool) {
 	q.blamedSeq = r.latestSeq
 	if refills && !r.reset.IsZero() {
-		q.signs.shape, q.refill.rate = bucket, q.count.fillRate(r)
+		q.signs.shape, q.signs.stated, q.refill.rate = bucket, true, q.count.fillRate(r)
 	}
 	if r.refused && q.flight.beforeLast == 0 && r.latestSeq == r.seq {
 		q.others.refused() // it was our only call, so someone else has spent it

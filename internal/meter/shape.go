@@ -73,6 +73,7 @@ func (s statedReset) recededTo(r *reading) bool {
 // signs is what the readings have shown of a quota's shape.
 type signs struct {
 	shape  shape
+	stated bool // the server named the shape
 	resets comeback
 	wholes int // resets in a row that brought everything back
 

@@ -32,7 +32,7 @@ func TestEvenPaceIsLeftWhereItWouldOverrun(t *testing.T) {
 }
 
 func TestEvenPaceKeepsTheReserve(t *testing.T) {
-	d := draw{shape: "counter", n: 6, window: 2 * sec, work: 50 * msec}
+	d := draw{shape: "counter", n: 6, window: sec, work: 50 * msec}
 	r, job := d.run(300), &flow{workers: 8, reserve: 0.5}
 	r.play(job)
 	assert.LessOrEqual(t, job.served, 300*3)

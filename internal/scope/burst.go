@@ -5,8 +5,20 @@ import (
 	"time"
 )
 
-// maxBurst bounds the samples of a burst. Refusals may take half of that.
-const maxBurst = 64
+const (
+	// maxBurst bounds the samples of a burst. Refusals may take half of that.
+	maxBurst = 64
+
+	// What a burst's calls say for a further counter.
+	hintWeight      = 1 // it was full while another was in use, as a reset could also explain
+	countdownWeight = 4 // and a second call went on from there
+	gapWeight       = 2 // one found it as no call had left it; against, if an unlike one had
+
+	// Bursts that weigh this much in all split a counter. Past ones count against that
+	// by no more than leastWeight, or luck in light traffic would bar a true split.
+	splitWeight = 3
+	leastWeight = -6
+)
 
 // A burst is the samples of calls that were sent at about the same time.
 //
@@ -29,46 +41,54 @@ func (b burst) endsBefore(s *sample) bool {
 	return len(b) > 0 && s.sent.After(max(b[0].heard, b[0].sent.Add(span)))
 }
 
-// conflict returns two calls that each began a countdown, and the side among those given
-// that best tells their counters apart. It is zero if one counter explains b as well.
-func (b burst) conflict(among featureSet) conflict {
-	const countdownWorth = 2 // gaps, since it takes two calls to show
-	var found conflict
-	most := 0
-	for _, side := range sides {
-		firsts := b.countdowns(side & among)
-		if len(firsts) < 2 {
-			continue
-		}
-		if gain := countdownWorth*(len(firsts)-1) - (b.gaps(side) - b.gaps(0)); gain > most {
-			found, most = conflict{firsts[1], firsts[0], firsts[1].unlike(firsts[0]) & side}, gain
+// low reports whether any of b's calls found a quota so.
+func (b burst) low() bool { return slices.ContainsFunc(b, func(s sample) bool { return s.low() }) }
+
+// weigh returns how much better b is explained if calls that differ on the given side have
+// different counters, and two calls that would then be of different ones.
+func (b burst) weigh(side featureSet) (weight int, c conflict) {
+	weight = gapWeight * (b.gaps(0) - b.gaps(side))
+	calls, countdowns := b.counters(side)
+	if len(calls) < 2 {
+		return weight, conflict{}
+	}
+	first := calls[0]
+	for i, s := range calls[1:] {
+		switch {
+		case i+1 < countdowns:
+			weight += countdownWeight
+		case side == callerFeatures && s.rare.has(credential): // it may be a signature
+		case side == routeFeatures && s.unlike(first)&callerFeatures != 0: // its caller may be why
+		default:
+			weight += hintWeight
 		}
 	}
-	return found
+	return weight, conflict{calls[1], first, calls[1].unlike(first) & side}
 }
 
-// crossed returns the sides on which a call differed from the one whose count it went on.
-func (b burst) crossed() (set featureSet) {
-	for _, side := range sides {
-		if b.gaps(side) > b.gaps(0) {
-			set |= side
-		}
+// counters returns a call for each counter that b would show, if calls that differ on the
+// given side had different ones. First come those that were found full and counted down,
+// then those only found full, and last one that was low meanwhile.
+func (b burst) counters(side featureSet) (calls []*sample, countdowns int) {
+	listed := func(s *sample) bool {
+		return slices.ContainsFunc(calls, func(o *sample) bool { return s.unlike(o)&side == 0 })
 	}
-	return set
-}
-
-// countdowns returns a call for each counter that one call found full and another drew
-// on next, if calls that differ on the given side have different counters.
-func (b burst) countdowns(side featureSet) (firsts []*sample) {
 	for i := range b {
 		s := &b[i]
-		alike := func(o *sample) bool { return s.unlike(o)&side == 0 }
-		second := func(o sample) bool { return alike(&o) && o.admitted && o.used() == 2 }
-		if s.full() && slices.ContainsFunc(b, second) && !slices.ContainsFunc(firsts, alike) {
-			firsts = append(firsts, s)
+		second := func(o sample) bool { return s.unlike(&o)&side == 0 && o.admitted && o.used() == 2 }
+		switch {
+		case !s.opens() || listed(s):
+		case slices.ContainsFunc(b, second):
+			calls = slices.Insert(calls, countdowns, s)
+			countdowns++
+		default:
+			calls = append(calls, s)
 		}
 	}
-	return firsts
+	if i := slices.IndexFunc(b, func(s sample) bool { return s.low() && !listed(&s) }); i >= 0 {
+		calls = append(calls, &b[i])
+	}
+	return calls, countdowns
 }
 
 // gaps returns how many calls found a counter as no other call had left it, if calls that
@@ -89,4 +109,37 @@ func (b burst) gaps(side featureSet) (n int) {
 		}
 	}
 	return n
+}
+
+// bursts is the evidence of a track's bursts. One reset in the midst of a burst looks like
+// a second counter, but a single counter far more often counts across unlike calls.
+type bursts struct {
+	latest  burst
+	weights [len(sides)]int
+}
+
+// add takes in s, and returns a conflict if the burst that s ends has tipped the weight on
+// a side. Nothing is at stake in one that left the counter high.
+func (bs *bursts) add(s *sample) (found conflict) {
+	if b := bs.latest; s.admitted && b.endsBefore(s) { // refusals may overtake its last answers
+		if b.low() {
+			found = bs.weigh(b)
+		}
+		bs.latest = nil
+	}
+	bs.latest = bs.latest.add(s)
+	return found
+}
+
+// weigh adds b to the weights, and returns its conflict on the heavier side, if that is enough.
+func (bs *bursts) weigh(b burst) (found conflict) {
+	needed := splitWeight
+	for i, side := range sides {
+		weight, c := b.weigh(side)
+		bs.weights[i] = max(leastWeight, bs.weights[i]+weight)
+		if bs.weights[i] >= needed && c.features != 0 {
+			found, needed = c, bs.weights[i]+1
+		}
+	}
+	return found
 }

@@ -60,8 +60,8 @@ func TestBurstShowsWhoIsCountedTogether(t *testing.T) {
 
 func TestResetInALaterBurstSplitsNothing(t *testing.T) {
 	s := briefServer{newReader(), 2, byNothing, rand.New(rand.NewPCG(1, 1))}
-	s.burst()
 	for range 20 {
+		s.burst()
 		for i, line := range []string{"GET /orders", "GET /orders", "GET /users", "GET /users"} {
 			s.Read(s.report(line+" as=0", int64(1+i%2)))
 		}
@@ -70,17 +70,27 @@ func TestResetInALaterBurstSplitsNothing(t *testing.T) {
 	assert.False(t, s.Divided())
 }
 
-func TestNewcomerThatFindsALowCounterFullHasAnother(t *testing.T) {
-	for used, apart := range map[int64]bool{1: true, 2: false} {
-		s := briefServer{reader: newReader(), limit: 2}
-		s.Read(s.report("GET /orders as=0", 2))
-		s.Read(s.report("GET /orders as=1", 2))
-		s.now = s.now.Add(time.Second / 2)
-		r, readings := s.report("GET /users as=0", used)
-		r.Unseen = s.Unseen(&r.Kind, false)
-		s.Read(r, readings)
-
-		assert.Equal(t, !apart, s.shared("GET /orders as=0", "GET /users as=0"))
-		assert.True(t, s.shared("GET /orders as=0", "GET /orders as=1"), "its key was not new")
+// alternate sends two calls a second, one on each route.
+func (s *briefServer) alternate(seconds int, usedBySecond int64) {
+	for range seconds {
+		s.Read(s.report("GET /orders as=0", 1))
+		s.Read(s.report("GET /users as=0", usedBySecond))
+		s.now = s.now.Add(time.Second)
 	}
+}
+
+func TestOneCallThatFindsTheCounterFullSplitsNothing(t *testing.T) {
+	s := briefServer{reader: newReader(), limit: 2}
+	for range 20 {
+		s.alternate(1, 1)
+		s.alternate(1, 2)
+	}
+	assert.False(t, s.Divided())
+}
+
+func TestPastBurstsDoNotBarASplit(t *testing.T) {
+	s := briefServer{reader: newReader(), limit: 2}
+	s.alternate(100, 2)
+	s.alternate(10, 1)
+	assert.False(t, s.shared("GET /orders as=0", "GET /users as=0"))
 }

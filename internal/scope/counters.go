@@ -130,15 +130,15 @@ func (cs *Counters) routeOf(k *Kind) *route {
 	return nil
 }
 
-// Unseen returns the features in which k is unlike all the calls that have been seen to
-// draw on its counter when that was low. If there are any, it may have another.
-func (cs *Counters) Unseen(k *Kind, named bool) featureSet {
+// Unseen reports whether k is unlike all the calls that have been seen to
+// draw on its counter when that was low, so that it may have another.
+func (cs *Counters) Unseen(k *Kind, named bool) bool {
 	doubtful := allFeatures &^ cs.keyed
 	if named {
 		doubtful &= callerFeatures
 	}
 	low := cs.lowUsers(cs.Find(k, named))
-	return low.misses(k) & doubtful
+	return low.misses(k)&doubtful != 0
 }
 
 func (cs *Counters) lowUsers(c Counter) *users {
@@ -242,7 +242,7 @@ func (cs *Counters) handOver(t *track, now mono.Time, named bool) Recount {
 	}
 	to := cs.Find(&last.kind, named)
 	*t = track{key: from, repeated: t.repeated}
-	if to.keyed == from.counter.keyed { // or each caller's routes would be tested anew
+	if to.keyed == from.counter.keyed { // a split by caller says nothing new of the routes
 		*cs.lowUsers(from.counter) = users{}
 	}
 	heir := cs.track(trackKey{to, from.bucket})

@@ -185,16 +185,16 @@ func TestServerThatContradictsItselfProvesNothing(t *testing.T) {
 func TestUnseenIsUnlikeThoseThatSpentTheQuota(t *testing.T) {
 	r := newReader()
 	r.read("GET /a/1 as=x", 9, 10)
-	assert.Zero(t, r.Unseen(kind("GET /b as=x"), false), "nothing is at stake yet")
+	assert.False(t, r.Unseen(kind("GET /b as=x"), false), "nothing is at stake yet")
 
 	assert.True(t, r.read("GET /a/2 as=x", 1, 10).NewUser)
-	assert.Zero(t, r.Unseen(kind("GET /a/3 as=x"), false))
-	assert.NotZero(t, r.Unseen(kind("GET /a/3 as=y"), false))
-	assert.NotZero(t, r.Unseen(kind("GET /b as=x"), false))
-	assert.Zero(t, r.Unseen(kind("GET /b as=x"), true), "the server has named its bucket")
+	assert.False(t, r.Unseen(kind("GET /a/3 as=x"), false))
+	assert.True(t, r.Unseen(kind("GET /a/3 as=y"), false))
+	assert.True(t, r.Unseen(kind("GET /b as=x"), false))
+	assert.False(t, r.Unseen(kind("GET /b as=x"), true), "the server has named its bucket")
 
 	r.read("GET /b as=x", 0, 10)
-	assert.Zero(t, r.Unseen(kind("GET /b as=x"), false))
+	assert.False(t, r.Unseen(kind("GET /b as=x"), false))
 }
 
 func TestCountersAreBounded(t *testing.T) {
@@ -211,14 +211,14 @@ func TestSeveralUsersOfAQuotaSayNothingOfAnother(t *testing.T) {
 	for i, line := range []string{"PUT /a as=x", "POST /b as=y", "DELETE /c as=z"} {
 		r.read(line, int64(3-i), 10)
 	}
-	assert.Zero(t, r.Unseen(kind("PUT /b as=z"), false))
-	assert.NotZero(t, r.Unseen(kind("GET /a as=x"), false))
-	assert.NotZero(t, r.Unseen(kind("PUT /a as=new"), false))
+	assert.False(t, r.Unseen(kind("PUT /b as=z"), false))
+	assert.True(t, r.Unseen(kind("GET /a as=x"), false))
+	assert.True(t, r.Unseen(kind("PUT /a as=new"), false))
 
 	for i := range maxUsers {
 		r.read(fmt.Sprint("PUT /a as=", i), 0, 10)
 	}
-	assert.Zero(t, r.Unseen(kind("PUT /a as=new"), false))
+	assert.False(t, r.Unseen(kind("PUT /a as=new"), false))
 }
 
 func TestUnseenRouteIsSparedUntilSeveralAreRefused(t *testing.T) {
@@ -237,7 +237,7 @@ func TestMergedCounterIsNotTakenToCountEveryCaller(t *testing.T) {
 	}
 	r.Merge()
 	r.read("GET /a as=1", 0, 100)
-	assert.NotZero(t, r.Unseen(kind("GET /a as=2"), false))
+	assert.True(t, r.Unseen(kind("GET /a as=2"), false))
 }
 
 func TestIDsThatTurnOutToRecurGetACounterAtOnce(t *testing.T) {

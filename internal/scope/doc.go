@@ -12,7 +12,7 @@
 // refusals keep to one caller or route. It lapses once it no longer slows a call.
 //
 // From readings (counters.go): all calls draw on one counter, with one meter, until two
-// readings conflict (track.go). Then each model or credential gets a counter, or
+// readings conflict (track.go, burst.go). Then each model or credential gets a counter, or
 // a route is set apart. A bucket that the server names outranks that (buckets.go).
 //
 // Both are guesses. A wait is a fact, so it binds calls just like the one that got it

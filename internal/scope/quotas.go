@@ -125,7 +125,7 @@ func (qs *quotas) find(c *Call, now mono.Time) *quota {
 	}
 	key := qs.keyOf(&c.Kind, bucket)
 	q := qs.get(key, now)
-	if qs.options.Scopes && qs.counters.Unseen(&c.Kind, bucket != "") != 0 && q.slows(c, now) {
+	if qs.options.Scopes && qs.counters.Unseen(&c.Kind, bucket != "") && q.slows(c, now) {
 		key.unseen = true
 		return qs.get(key, now)
 	}
@@ -176,7 +176,7 @@ func (qs *quotas) learnBucket(c *Call, a *gate.Answer) (name string, changed boo
 func (qs *quotas) count(c *Call, bucket string, a *gate.Answer) Moves {
 	var moves Moves
 	report := Report{Kind: c.Kind, Bucket: bucket, Sent: c.Sent, Heard: a.At, Admitted: !a.Outcome.Refusal(), Wait: a.Wait}
-	report.Rare, report.Unseen = qs.seen.rare(&c.Kind), c.unseen
+	report.Rare = qs.seen.rare(&c.Kind)
 	change := qs.counters.Read(&report, a.Readings)
 	if change.Split {
 		from, to := quotaKey{bucket: bucket, counter: change.From}, quotaKey{bucket: bucket, counter: change.To}

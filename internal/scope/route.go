@@ -13,9 +13,7 @@ type Call struct {
 	Kind         Kind
 	Method, Path string
 
-	// Of this attempt.
-	testing bool       // it goes although its group is held
-	unseen  featureSet // as of when it was sent
+	testing bool // this attempt goes although its group is held
 }
 
 // An ID names one of a Router's quotas. It is zero for the Router's own.

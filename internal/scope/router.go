@@ -96,7 +96,6 @@ func (r *Router) Find(c *Call, now mono.Time) Route {
 // Charge takes in a call that is being sent.
 func (r *Router) Charge(c *Call, on Route) {
 	r.latestSeq = c.Seq
-	c.unseen = r.quotas.counters.Unseen(&c.Kind, on.quota.key.bucket != "")
 	if r.infers() && c.Refusals+c.Faults == 0 {
 		r.groups.seen.note(&c.Kind)
 	}

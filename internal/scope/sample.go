@@ -28,7 +28,6 @@ type Report struct {
 	Sent, Heard mono.Time
 	Admitted    bool
 	Rare        featureSet    // the features whose value no other call has had
-	Unseen      featureSet    // as of when it was sent
 	Wait        time.Duration // that a refusal named
 }
 
@@ -37,7 +36,6 @@ type sample struct {
 	kind        Kind
 	admitted    bool
 	rare        featureSet
-	unseen      featureSet
 	count       int8
 	sent, heard mono.Time
 	wait        time.Duration
@@ -54,7 +52,7 @@ type reading struct {
 }
 
 func sampleOf(r *Report, readings []dialect.Reading) sample {
-	s := sample{kind: r.Kind, admitted: r.Admitted, rare: r.Rare, unseen: r.Unseen, sent: r.Sent, heard: r.Heard, wait: r.Wait}
+	s := sample{kind: r.Kind, admitted: r.Admitted, rare: r.Rare, sent: r.Sent, heard: r.Heard, wait: r.Wait}
 	s.count = int8(min(len(readings), keptReadings))
 	for i := range s.all() {
 		in := &readings[i]
@@ -99,8 +97,8 @@ func (s *sample) follows(earlier *sample) bool {
 // used returns how much of the first quota is spent.
 func (s *sample) used() int64 { return s.readings[0].limit - s.readings[0].remaining }
 
-// full reports whether the first quota counts only the call of s.
-func (s *sample) full() bool { return s.admitted && s.used() == 1 }
+// opens reports whether the first quota counts only the call of s.
+func (s *sample) opens() bool { return s.admitted && s.used() == 1 }
 
 // brief reports whether the first quota counts calls, and its reset is so near that
 // rounding hides when it comes.

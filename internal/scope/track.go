@@ -22,10 +22,7 @@ type track struct {
 	swungAt  mono.Time
 	swungUp  bool
 
-	// For a quota whose reset is near.
-	low    sample // the latest that found it so, of a kind that is known to draw on it
-	burst  burst
-	joined featureSet // a burst has counted across these, so a later one splits them only by luck
+	bursts bursts // for a quota whose reset is near
 }
 
 func (t *track) add(s *sample) {
@@ -37,9 +34,6 @@ func (t *track) add(s *sample) {
 		t.older, t.mark = t.mark, t.last
 	}
 	t.last = *s
-	if s.low() && s.unseen == 0 {
-		t.low = *s
-	}
 }
 
 // A conflict is two samples that seem to be of different counters.
@@ -56,33 +50,7 @@ func (t *track) conflict(s *sample) conflict {
 	if !s.brief() {
 		return conflict{}
 	}
-	// Such readings prove nothing, so two signs stand in for proof. They cost a few refusals
-	// if wrong, and if right they spare each kind the others' waits.
-	if c := t.newcomer(s); c.features != 0 {
-		return c
-	}
-	return t.judgeBurst(s)
-}
-
-// newcomer finds a conflict in an unseen call that found the counter full just after it
-// was low.
-func (t *track) newcomer(s *sample) conflict {
-	if !s.full() || t.low.count == 0 || s.sent.Sub(t.low.sent) >= 2*s.readings[0].grain {
-		return conflict{}
-	}
-	return conflict{s, &t.low, s.unlike(&t.low) & s.unseen}
-}
-
-// judgeBurst finds a conflict in the burst that s ends, if that drew the counter low.
-func (t *track) judgeBurst(s *sample) (c conflict) {
-	if s.admitted && t.burst.endsBefore(s) { // refusals may overtake the burst's last answers
-		if !t.low.heard.Before(t.burst[0].sent) {
-			c = t.burst.conflict(^t.joined)
-		}
-		t.burst, t.joined = nil, t.joined|t.burst.crossed()
-	}
-	t.burst = t.burst.add(s)
-	return c
+	return t.bursts.add(s)
 }
 
 // contradiction returns an earlier sample that cannot be of the same counter

@@ -14,7 +14,7 @@ const (
 	capRegain   = 40
 	quickRegain = 4
 
-	// Above a cap at least capShare of the attempts are turned away, and capRatio times
+	// Above a cap at least capShare of the attempts fail slowly, and capRatio times
 	// the share below it. Faults that come at any load make none.
 	capShare = 0.4
 	capRatio = 4
@@ -91,8 +91,8 @@ func (cl *ceiling) explains(h *history, a attempt, now mono.Time) bool {
 	case a.slow && beside > 0 && longRow(row, h.hazard(a.fate, first)): // swamped, perhaps by others
 		level, regain = (beside+1)/2, 2*quickRegain
 		cl.found = level
-	case cl.calls == 0, !a.slow && (beside+1 < cl.calls*3/4 || cl.grown > 1): // far under the cap, or that has been borne
-		return false
+	case cl.calls == 0, !a.slow && (beside+1 < cl.calls*3/4 || cl.grown > 1):
+		return false // it was far under the cap, or other calls have lately been served at the cap
 	default:
 		// Under a cap the history soon has nothing above it to compare with. So step down,
 		// and if halving it has not helped let it rise. Dropping it would send a whole queue at once.

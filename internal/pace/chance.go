@@ -74,7 +74,7 @@ func (t *trial) weigh(cy *cycle, now mono.Time) {
 // futile reports whether the cuts, which have led to this pace, are doing no good.
 func (t *trial) futile(pace float64, losing bool) bool {
 	if losing || t.convicted {
-		fallen := t.convicted || pace <= max(t.best/hurriedFall, crawl)
+		fallen := t.convicted || pace <= max(t.best/hurriedFall, mostTries) // lost calls keep it that high
 		return fallen && t.cuts >= hurriedCuts+t.doubt && t.hazard() > leastHazard
 	}
 	return t.cuts >= patientCuts*(1+t.doubt) && pace <= max(t.best/patientFall, slowest)

@@ -28,9 +28,9 @@ const (
 	boostDoubling = 500 * time.Millisecond
 
 	// A crawl would put off a verdict of chance for minutes. So until one has proved wrong,
-	// a call is tried for every lostPerTry that are lost waiting, up to crawl a second.
+	// a call is tried for every lostPerTry that are lost waiting, up to mostTries a second.
 	lostPerTry = 25
-	crawl      = 1
+	mostTries  = 1
 
 	// burstTime is the most unused time that calls in a hurry may make up for.
 	burstTime = 2 * time.Second
@@ -287,7 +287,7 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 	if cy.pace > 0 && burst && s.burst().Seconds()*cy.pace >= 1 {
 		s.halvings, s.curve = was.halvings+1, was.curve
 	}
-	if floor := min(cy.lost/lostPerTry/max(1, now.Sub(cy.began).Seconds()), crawl); s.pace < floor && s.trial.doubt == 0 {
+	if floor := min(cy.lost/lostPerTry/max(1, now.Sub(cy.began).Seconds()), mostTries); s.pace < floor && s.trial.doubt == 0 {
 		s.pace, s.target = floor, max(floor, s.target)
 	}
 	// A steep fall is new trouble, unless it only takes back what a retest had claimed.

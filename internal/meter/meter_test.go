@@ -80,3 +80,12 @@ func TestNarrowForgetsAShapeUnlessItWasStated(t *testing.T) {
 		assert.Equal(t, want, q.state(q.view()))
 	}
 }
+
+// A refusal costs a whole window here, after which the counter looks like a fixed window.
+func TestCounterThatOpensEmptyIsNotRefusedAtEachReset(t *testing.T) {
+	for _, n := range []int64{280, 1000} {
+		r := draw{shape: "counter", n: n, window: time.Minute, voice: voice{unixTime: true, roundsDown: true}}.run(30)
+		r.play(&flow{workers: 64})
+		assert.Greater(t, r.speed(n, time.Minute), 0.9, n)
+	}
+}

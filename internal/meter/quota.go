@@ -47,11 +47,12 @@ type view struct {
 	pendingCalls int
 	unread       float64 // the part of that cost which the latest reading may not show
 
-	shape   shape
-	resets  comeback
-	shared  bool    // other clients compete for it
-	share   float64 // ours, of all that is spent
-	members int     // of the fleet, if there is a store
+	shape      shape
+	resets     comeback
+	opensEmpty bool
+	shared     bool    // other clients compete for it
+	share      float64 // ours, of all that is spent
+	members    int     // of the fleet, if there is a store
 }
 
 func (q *quota) view() view {
@@ -60,7 +61,7 @@ func (q *quota) view() view {
 		count: &q.count, rtt: f.rtt, minRTT: f.minRTT,
 		pending:      float64(max(0, f.calls.Of(q.unit, 1)-q.coverage.exemptCost)),
 		pendingCalls: max(0, f.calls.Calls()-len(q.coverage.exemptCalls)),
-		shape:        q.signs.shape, resets: q.signs.resets,
+		shape:        q.signs.shape, resets: q.signs.resets, opensEmpty: q.signs.opensEmpty,
 		shared: q.others.present() || f.members > 1, share: q.others.share(f.members), members: f.members,
 	}
 	v.unread = v.pending

@@ -77,6 +77,8 @@ type signs struct {
 	resets comeback
 	wholes int // resets in a row that brought everything back
 
+	opensEmpty bool // a reset has brought nothing at first, and none since has brought everything
+
 	// fullUntil moves on by a grain for each call that finds the quota full. No
 	// window is shorter than that, or is found full twice.
 	fullUntil  mono.Time
@@ -131,7 +133,7 @@ func (g *signs) stepped(v view, s *step, mayBeLog, refillStopped bool) {
 // for more, since a sliding window comes back whole after a lull.
 func (g *signs) noteReset(whole bool) {
 	const proofs = 3
-	g.wholes++
+	g.wholes, g.opensEmpty = g.wholes+1, g.opensEmpty && !whole
 	switch {
 	case !whole:
 		g.resets, g.wholes = inPart, 0
@@ -158,4 +160,5 @@ func (g *signs) refused(v view, s *step, wait time.Duration) {
 	if asksLess || slid || opensEmpty {
 		g.shape = sliding
 	}
+	g.opensEmpty = g.opensEmpty || opensEmpty
 }

@@ -16,7 +16,7 @@ type window struct {
 
 // hold returns the wait for the reset, or until due if that is sooner.
 func (w *window) hold(v view, ch charge, due mono.Time) gate.Hold {
-	due = due.Add(reserveRecovery(v, ch))
+	due = due.Add(recovery(v, ch))
 	switch {
 	case !w.scout.IsZero():
 		return gate.Likely(w.scout.Add(scoutWait(v)), gate.Scout)
@@ -37,14 +37,18 @@ func scoutWait(v view) time.Duration {
 	return max(refusalWithin, 2*v.minRTT)
 }
 
-// reserveRecovery returns how long after the reset a reserve that has been drawn
-// on is back, in a window that comes back bit by bit. Without that wait, the
-// call that follows each reset would take whatever came back.
-func reserveRecovery(v view, ch charge) time.Duration {
-	if v.left >= ch.reserve || v.resets != inPart {
-		return 0
+// recovery returns how long after its reset a window that comes back bit by bit has
+// enough for ch. Without that wait the call that follows each reset would be refused, if
+// the window opens empty, or else take whatever came back of a reserve.
+func recovery(v view, ch charge) time.Duration {
+	var needed float64
+	switch {
+	case v.opensEmpty:
+		needed = ch.total()
+	case v.resets == inPart:
+		needed = ch.reserve
 	}
-	return limit.Seconds((ch.reserve - v.left) / v.evenRate())
+	return limit.Seconds(max(0, needed-v.left) / v.evenRate())
 }
 
 // sent records a call, and reports whether the quota is now to be taken for whole,

@@ -2,6 +2,7 @@ package meter
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 )
@@ -42,4 +43,11 @@ func TestQuotaOfOneHasNoEvenPace(t *testing.T) {
 	r := draw{shape: "bucket", n: 1, window: sec, work: 500 * msec}.run(150)
 	r.play(&flow{workers: 16})
 	assert.Greater(t, r.speed(1, sec), 0.8)
+}
+
+func TestEvenPaceEndsWithTheDemand(t *testing.T) {
+	r := draw{shape: "counter", n: 9, window: sec}.run(600)
+	bursts := &flow{perSecond: 0.1, together: 3, deadline: 5 * sec, from: time.Minute}
+	r.play(&flow{workers: 8, calls: 150}, bursts)
+	assert.Zero(t, bursts.medianWait())
 }

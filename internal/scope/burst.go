@@ -6,13 +6,13 @@ import (
 )
 
 const (
-	// maxBurst bounds the samples of a burst. Refusals may take half of that.
+	// maxBurst bounds the samples of a burst. Its second half takes no refusal.
 	maxBurst = 64
 
-	// What a burst's calls say for a further counter.
-	hintWeight      = 1 // it was full while another was in use, as a reset could also explain
-	countdownWeight = 4 // and a second call went on from there
-	gapWeight       = 2 // one found it as no call had left it; against, if an unlike one had
+	// What a burst's calls say for a further counter, and against.
+	hintWeight      = 1  // it was unused while another was in use, as a reset could also explain
+	countdownWeight = 4  // and a second call went on from there
+	gapWeight       = -2 // a call went on from where only an unlike one had left off
 
 	// Bursts that weigh this much in all split a counter. Past ones count against that
 	// by no more than leastWeight, or luck in light traffic would bar a true split.
@@ -22,7 +22,7 @@ const (
 
 // A burst is the samples of calls that were sent at about the same time.
 //
-// A quota whose reset is near may be full again at any moment, so no two of its readings
+// A quota whose reset is near may start again at any moment, so no two of its readings
 // contradict each other. But one counter counts a burst down once, and two count it down
 // twice, each over calls of its own.
 type burst []sample
@@ -41,13 +41,13 @@ func (b burst) endsBefore(s *sample) bool {
 	return len(b) > 0 && s.sent.After(max(b[0].heard, b[0].sent.Add(span)))
 }
 
-// low reports whether any of b's calls found a quota so.
+// low reports whether any of b's calls found a quota at least half spent.
 func (b burst) low() bool { return slices.ContainsFunc(b, func(s sample) bool { return s.low() }) }
 
 // weigh returns how much better b is explained if calls that differ on the given side have
 // different counters, and two calls that would then be of different ones.
 func (b burst) weigh(side featureSet) (weight int, c conflict) {
-	weight = gapWeight * (b.gaps(0) - b.gaps(side))
+	weight = gapWeight * (b.gaps(side) - b.gaps(0))
 	calls, countdowns := b.counters(side)
 	if len(calls) < 2 {
 		return weight, conflict{}
@@ -67,8 +67,8 @@ func (b burst) weigh(side featureSet) (weight int, c conflict) {
 }
 
 // counters returns a call for each counter that b would show, if calls that differ on the
-// given side had different ones. First come those that were found full and counted down,
-// then those only found full, and last one that was low meanwhile.
+// given side had different ones. First come those that were found unused and counted down,
+// then those only found unused, and last one that was low meanwhile.
 func (b burst) counters(side featureSet) (calls []*sample, countdowns int) {
 	listed := func(s *sample) bool {
 		return slices.ContainsFunc(calls, func(o *sample) bool { return s.unlike(o)&side == 0 })

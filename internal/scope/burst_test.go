@@ -94,3 +94,33 @@ func TestPastBurstsDoNotBarASplit(t *testing.T) {
 	s.alternate(10, 1)
 	assert.False(t, s.shared("GET /orders as=0", "GET /users as=0"))
 }
+
+func TestHintsThatHaveAnotherCauseSplitNothing(t *testing.T) {
+	for name, c := range map[string]struct {
+		limit  int64
+		second string
+		rare   featureSet
+	}{
+		"a signature":      {2, "GET /orders as=1", 1 << credential},
+		"nothing at stake": {100, "GET /users as=0", 0},
+	} {
+		s := briefServer{reader: newReader(), limit: c.limit}
+		for range 20 {
+			s.Read(s.report("GET /orders as=0", 1))
+			r, readings := s.report(c.second, 1)
+			r.Rare = c.rare
+			s.Read(r, readings)
+			s.now = s.now.Add(time.Second)
+		}
+		assert.False(t, s.Divided(), name)
+	}
+}
+
+func TestHintFromAnotherCallerSetsNoRouteApart(t *testing.T) {
+	s := briefServer{reader: newReader(), limit: 2}
+	b := burst{sampleOf(s.report("GET /orders as=0", 1)), sampleOf(s.report("GET /users as=1", 1))}
+	byCaller, _ := b.weigh(callerFeatures)
+	byPath, _ := b.weigh(routeFeatures)
+	assert.Positive(t, byCaller)
+	assert.Zero(t, byPath)
+}

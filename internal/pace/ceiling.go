@@ -91,8 +91,8 @@ func (cl *ceiling) explains(h *history, a attempt, now mono.Time) bool {
 	case a.slow && beside > 0 && longRow(row, h.hazard(a.fate, first)): // swamped, perhaps by others
 		level, regain = (beside+1)/2, 2*quickRegain
 		cl.found = level
-	case cl.calls == 0, !a.slow && (beside+1 < cl.calls*3/4 || cl.grown > 1):
-		return false // it was far under the cap, or other calls have lately been served at the cap
+	case cl.calls == 0, !a.slow && beside+1 < cl.calls*3/4: // too far under the cap for that to be the cause
+		return false
 	default:
 		// Under a cap the history soon has nothing above it to compare with. So step down,
 		// and if halving it has not helped let it rise. Dropping it would send a whole queue at once.

@@ -110,3 +110,10 @@ func TestSmallBucketIsNotTakenForACap(t *testing.T) {
 		}
 	}
 }
+
+func TestLastingOverloadOfASilentBucketIsSeldomRefused(t *testing.T) {
+	w := world{server: limits(tokenBucket, 50, sec, silent), perSecond: 75, deadline: 5 * sec, lasts: 2 * minute}
+	for range 10 {
+		assert.Less(t, w.play(polite).refused, 0.05)
+	}
+}

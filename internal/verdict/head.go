@@ -33,7 +33,7 @@ func mayRefuse(status int) bool {
 func (f *findings) readHeader(h http.Header, message string) {
 	for name := range h {
 		for _, known := range headerPlaces {
-			if strings.EqualFold(name, known.name) && (known.in == slackFailure || f.status >= http.StatusBadRequest) {
+			if (known.in == slackFailure || f.status >= http.StatusBadRequest) && strings.EqualFold(name, known.name) {
 				f.look(known.in, first(h, name), message)
 			}
 		}

@@ -130,7 +130,9 @@ func Unread(resp *http.Response) Verdict {
 // OfHeader returns the verdict on resp by its status and headers alone.
 func OfHeader(resp *http.Response) Verdict {
 	f := findings{status: resp.StatusCode}
-	return f.verdict(resp.Header)
+	f.readHeader(resp.Header, "")
+	f.Begun = f.unproven()
+	return f.Verdict
 }
 
 // findings is what has been gathered from a response so far.
@@ -173,14 +175,16 @@ func duration(seconds float64) time.Duration {
 	return time.Duration(min(seconds, century) * float64(time.Second))
 }
 
+// unproven reports whether a code was found that leaves open whether work was done.
+func (f *findings) unproven() bool {
+	return f.Kind != None && !refuses(f.status) && (!f.proven || f.doubtful)
+}
+
 // verdict weighs the findings against the headers, the status and the prose.
 func (f *findings) verdict(h http.Header) Verdict {
 	prose := strings.TrimSpace(strings.Join(f.prose, "\n"))
 	f.readHeader(h, prose)
-	if f.Kind != None && !refuses(f.status) && (!f.proven || f.doubtful) {
-		f.Begun = true
-	}
-	f.Begun = f.Begun || tellsOfWork(prose)
+	f.Begun = f.Begun || f.unproven() || tellsOfWork(prose)
 	if f.Kind == Throttled || f.Kind == None && f.status == http.StatusTooManyRequests {
 		f.note(lasting(prose, f.quotas))
 	}

@@ -75,11 +75,11 @@ func (c *call) readOutcome() {
 
 // readVerdict returns what the response says became of the request.
 func (c *call) readVerdict() (v verdict.Verdict) {
-	switch {
+	switch head := verdict.OfHeader(c.resp); {
 	case c.policy.Bodies == BodiesIgnored:
-		return verdict.OfHeader(c.resp)
-	case !verdict.Expected(c.req, c.resp, c.isGraphQL):
-		return verdict.Unread(c.resp)
+		return head
+	case !verdict.Expected(c.req, c.resp, head, c.isGraphQL):
+		return verdict.Unread(c.resp, head)
 	}
 	graphQL := c.isGraphQL()
 	c.peek(func(body io.Reader) { v = verdict.Read(c.resp, body, graphQL) })

@@ -49,9 +49,9 @@ func first(h http.Header, name string) string {
 }
 
 // Expected reports whether resp's body is worth waiting for, because some
-// family refuses with such a response. isGraphQL is asked about the request only
-// if that makes a difference.
-func Expected(req *http.Request, resp *http.Response, isGraphQL func() bool) bool {
+// family refuses with such a response. head is from [OfHeader]. isGraphQL is asked
+// about the request only if that makes a difference.
+func Expected(req *http.Request, resp *http.Response, head Verdict, isGraphQL func() bool) bool {
 	switch {
 	case !hasBody(resp):
 		return false
@@ -60,7 +60,7 @@ func Expected(req *http.Request, resp *http.Response, isGraphQL func() bool) boo
 	case resp.ContentLength > MaxBody:
 		return false
 	}
-	telling := OfHeader(resp).Kind != None || mayCarryCode(req, resp, isGraphQL)
+	telling := head.Kind != None || mayCarryCode(req, resp, isGraphQL)
 	return telling && !streamType.MatchString(mediaType(resp))
 }
 

@@ -120,11 +120,11 @@ func OnlyAnError(h http.Header, r io.Reader) bool {
 	return !Read(&http.Response{StatusCode: http.StatusTooManyRequests, Header: h}, r, false).Begun
 }
 
-// Unread returns the verdict on resp when its body is not worth waiting for.
-func Unread(resp *http.Response) Verdict {
-	v := OfHeader(resp)
-	v.Begun = v.Begun || hasBody(resp) && !isPage(resp)
-	return v
+// Unread returns the verdict on resp when its body is not worth waiting for. head
+// is from [OfHeader].
+func Unread(resp *http.Response, head Verdict) Verdict {
+	head.Begun = head.Begun || hasBody(resp) && !isPage(resp)
+	return head
 }
 
 // OfHeader returns the verdict on resp by its status and headers alone.

@@ -282,7 +282,7 @@ func TestExpected(t *testing.T) {
 		{"/items", 429, "text/event-stream", true},
 	} {
 		resp := &http.Response{StatusCode: c.status, Header: http.Header{"Content-Type": {c.contentType}}, Body: io.NopCloser(nil)}
-		got := Expected(httptest.NewRequest(http.MethodPost, c.path, nil), resp, func() bool { return c.path == "/graphql" })
+		got := Expected(httptest.NewRequest(http.MethodPost, c.path, nil), resp, OfHeader(resp), func() bool { return c.path == "/graphql" })
 		assert.Equal(t, c.want, got, "%+v", c)
 	}
 }

@@ -175,7 +175,7 @@ func interpret(fields []field, t *timeline, cached bool) Signals {
 	}
 	var s Signals
 	var w waits
-	var qs quotas
+	qs := make(quotas, 0, 2)
 	for i := range fields {
 		switch f := &fields[i]; {
 		case f.has(metaUsage):

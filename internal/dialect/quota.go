@@ -191,10 +191,10 @@ func (q *quota) name() string {
 }
 
 // report returns the tightest quotas, and the time until the latest reset of
-// those that do not say how much is left.
+// those that do not say how much is left. It overwrites qs.
 func (qs quotas) report(t *timeline) (readings []Reading, loneReset time.Duration) {
 	anySized := slices.ContainsFunc(qs, func(q quota) bool { return q.limit > 0 })
-	var kept quotas
+	kept := qs[:0]
 	for i := range qs {
 		q := &qs[i]
 		q.complete()

@@ -56,8 +56,8 @@ func (t *trial) weigh(cy *cycle, now mono.Time) {
 		t.acquit(cy, now)
 		return
 	}
-	if cy.fair {
-		t.best = max(t.best, cy.goodput(now))
+	if cy.fair && cy.admitted > 1 { // a limit had room for the first from the wait before it
+		t.best = max(t.best, run{cy.admitted - 1, now.Sub(cy.began).Seconds()}.goodput(0))
 	}
 	if cy.refused > 1 && longRow(int(cy.refused), max(2*t.hazard(), background)) {
 		// Only a limit refuses so many together, and it may have fallen during the cycle.

@@ -195,7 +195,7 @@ func (s *search) catchUp(n Count, while time.Duration, now mono.Time) {
 // FleetPace returns the pace at which a store is to let the fleet's calls go, or 0.
 func (p *Pacer) FleetPace(now mono.Time) float64 {
 	s := p.search
-	s.resume(now, now, p.losing(now))
+	s.resume(now, now, p.Losing(now))
 	switch pace := s.paceAt(now); {
 	case pace > 0 && pace < unlimited:
 		return pace

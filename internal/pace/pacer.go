@@ -65,7 +65,7 @@ func (p *Pacer) Hold(c *gate.Call, now mono.Time) gate.Hold {
 	}
 	// Each refused probe lowers the pace, which must neither outdo losingProbeEvery nor
 	// leave only a few probes before MaxPause.
-	urgentProbe := p.pause.cause == refused && p.pause.probe == 0 && (p.losing(now) || p.pause.waits > pacedProbes)
+	urgentProbe := p.pause.cause == refused && p.pause.probe == 0 && (p.Losing(now) || p.pause.waits > pacedProbes)
 	if p.opts.Refusals && !urgentProbe {
 		h = h.And(p.search.hold(now))
 	}
@@ -87,8 +87,8 @@ func (p *Pacer) believedUntil() mono.Time {
 	return max(p.history.sent, p.history.heard).Add(min(p.opts.Belief, limit.Forever))
 }
 
-// losing reports whether waiting has lately cost calls, and not only time.
-func (p *Pacer) losing(now mono.Time) bool { return now.Sub(p.missed) < memory }
+// Losing reports whether waiting has lately cost calls, and not only time.
+func (p *Pacer) Losing(now mono.Time) bool { return now.Sub(p.missed) < memory }
 
 // Charge records that c is being sent.
 func (p *Pacer) Charge(c *gate.Call) {
@@ -96,7 +96,7 @@ func (p *Pacer) Charge(c *gate.Call) {
 	if p.pause.probe != 0 && p.pauses(c) {
 		p.resume(now) // the probe is taking so long that it must be at work
 	}
-	s.resume(now, max(p.pause.until, h.heard), p.losing(now))
+	s.resume(now, max(p.pause.until, h.heard), p.Losing(now))
 	if idle := h.flying == 0 && now.Sub(h.heard) > answerWait; idle && c.Refusals == 0 {
 		s.skipIdleTime(c)
 	}

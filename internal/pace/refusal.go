@@ -90,7 +90,7 @@ func (p *Pacer) longestBackoff(a *gate.Answer) time.Duration {
 	switch {
 	case a.Fault == gate.Bare503:
 		return outageProbeEvery
-	case p.losing(a.At):
+	case p.Losing(a.At):
 		return min(losingProbeEvery, a.At.Sub(p.pause.began)/2)
 	}
 	return limit.Forever

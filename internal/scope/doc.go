@@ -8,8 +8,9 @@
 // pacer. It covers only values that have themselves been refused, until several that are
 // each used or refused only once, as ids, signatures and the callers under a ban are,
 // show that any value would be. Every other call goes to find out. A group is split
-// when a call is admitted while the group's would certainly be refused, or when the
-// refusals keep to one caller or route. It lapses once it no longer slows a call.
+// (split.go) when a call is admitted while the group's would certainly be refused, or when
+// a count shows that the refusals keep to some callers or routes (count.go). Until then its
+// credentials take turns. It lapses once it no longer slows a call.
 //
 // From readings (counters.go): all calls draw on one counter, with one meter, until two
 // readings conflict (track.go, burst.go). Then each model or credential gets a counter, or

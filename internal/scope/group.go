@@ -1,7 +1,6 @@
 package scope
 
 import (
-	"slices"
 	"time"
 
 	"github.com/polite/polite/internal/gate"
@@ -49,9 +48,9 @@ type group struct {
 	// The features in which it covers values that have not been refused.
 	anyRare, anyCommon featureSet
 
-	// What spared calls have shown.
-	apart  []featureSet // calls that differ on these sides have different limits
-	pinned featureSet   // each value has a limit of its own, however rare
+	bounds
+	outsiders count // calls by their contrast with all its refusals
+	members   count // those of the kinds refused, by their contrast with the latest
 
 	episodes    int // a refusal begins one if its call was sent after the last was heard
 	row         int // episodes since one of its calls was admitted
@@ -62,11 +61,8 @@ type group struct {
 	// The server is certain to refuse the group's calls between these times.
 	certainFrom, certainUntil mono.Time
 
-	// Since it last took in a new kind.
-	repeats int
-	spared  map[featureSet]int // calls admitted, by the sides on which they differ
-	passed  int                // tests in a row that were admitted
-	tested  *Kind              // admitted during the row
+	passed int   // tests in a row that were admitted
+	tested *Kind // admitted during the row
 }
 
 // unlisted returns the features in which k's value has not been refused.
@@ -78,9 +74,21 @@ func (g *group) unlisted(k *Kind) featureSet {
 	return set
 }
 
+// unlike returns those in which it is not just another passing value.
+func (g *group) unlike(k *Kind, rare featureSet) featureSet {
+	return g.unlisted(k) &^ (g.anyRare & (rare | k.ids))
+}
+
 // misses returns the features that keep g from covering k.
 func (g *group) misses(k *Kind, rare featureSet) featureSet {
-	return g.unlisted(k) &^ (g.anyRare & (rare | k.ids)) &^ (g.anyCommon &^ (rare & callerFeatures))
+	return g.unlike(k, rare) &^ (g.anyCommon &^ (rare & callerFeatures))
+}
+
+// distance ranks the groups that miss k. A side that is known to matter outweighs the other.
+func (g *group) distance(k *Kind, rare featureSet) int {
+	misses := g.misses(k, rare)
+	lasting := misses &^ rare
+	return misses.size() + lasting.size() + 2*features*(lasting&sidesOf(g.matters)).size()
 }
 
 // class returns the kinds that are like r on one side.
@@ -96,7 +104,12 @@ func (g *group) class(r *refusal, side featureSet) pattern {
 
 // record takes in a refusal.
 func (g *group) record(c *Call, a *gate.Answer, rare featureSet) {
-	if !c.Sent.Before(g.lastRefused) {
+	news := !c.Sent.Before(g.lastRefused)
+	if len(g.refused) > 0 {
+		g.outsiders.refused(g.unlike(&c.Kind, rare), news)
+		g.members.refused(g.unlikeLatest(&c.Kind, rare), news)
+	}
+	if news {
 		g.episodes++
 		g.row++
 	}
@@ -149,7 +162,7 @@ func (g *group) generalize(seen *recurrence) {
 		}
 	}
 	g.anyRare &^= g.pinned
-	g.anyCommon &^= g.pinned
+	g.anyCommon &^= g.matters
 }
 
 // wouldRefuse reports whether a call of g's, sent then, would certainly be refused.
@@ -157,26 +170,20 @@ func (g *group) wouldRefuse(sent mono.Time) bool {
 	return !sent.Before(g.certainFrom) && sent.Before(g.certainUntil)
 }
 
-// excludes reports whether a kind that g misses is known not to share its limit.
-func (g *group) excludes(misses, rare featureSet) bool {
-	differs := sidesOf(misses &^ rare)
-	return misses&g.pinned != 0 || slices.ContainsFunc(g.apart, func(s featureSet) bool { return s&^differs == 0 })
+func (g *group) latest() *refusal { return &g.refused[len(g.refused)-1] }
+
+// unlikeLatest is unlike for the latest refusal alone.
+func (g *group) unlikeLatest(k *Kind, rare featureSet) featureSet {
+	return g.latest().kind.values.differences(&k.values) &^ (g.anyRare & (rare | k.ids))
 }
 
-// run returns for how many episodes the refusals have kept to one class on a side,
-// or 0 if there has been no other.
-func (g *group) run(side featureSet) int {
-	latest := g.class(&g.refused[len(g.refused)-1], side)
-	episodes, last := 0, 0
-	for _, r := range slices.Backward(g.refused) {
-		if g.class(&r, side) != latest {
-			return episodes
-		}
-		if r.episode != last {
-			episodes, last = episodes+1, r.episode
-		}
+// countAdmitted takes in an admitted call that no other group covers.
+func (g *group) countAdmitted(k *Kind, rare featureSet) {
+	unlike := g.unlike(k, rare)
+	g.outsiders.admitted(contrastOf(k, unlike, rare))
+	if unlike == 0 {
+		g.members.admitted(contrastOf(k, g.unlikeLatest(k, rare), rare))
 	}
-	return 0
 }
 
 // pattern returns the narrowest one that covers g.

@@ -1,7 +1,7 @@
 package scope
 
 import (
-	"math/bits"
+	"math"
 	"slices"
 	"time"
 
@@ -21,7 +21,7 @@ const (
 	firstTest   = 4 * time.Second
 	longestTest = 5 * time.Minute
 
-	// Refusals that keep to one caller or route for longRun episodes set it apart.
+	// Tests that are admitted longRun times in a row are as good as proof.
 	longRun = 5
 
 	// Once maxTwins values that are each used once have a group each, it is likelier
@@ -52,10 +52,10 @@ func (gs *groups) find(k *Kind) *group {
 	var found *group
 	rare, fewest := gs.seen.rare(k), features+1
 	for _, g := range gs.all {
-		if g.misses(k, rare) != 0 {
+		if g.misses(k, rare) != 0 || g.spares(k) {
 			continue
 		}
-		if guessed := bits.OnesCount16(uint16(g.unlisted(k))); guessed < fewest {
+		if guessed := g.unlisted(k).size(); guessed < fewest {
 			found, fewest = g, guessed
 		}
 	}
@@ -77,9 +77,6 @@ func (gs *groups) refused(c *Call, a *gate.Answer, before func() *pacer) (*group
 	if g == nil {
 		moves.add(gs.rest)
 		g = gs.place(c, rare, before)
-		g.repeats, g.spared = 0, nil
-	} else {
-		g.repeats++
 	}
 	anyRare, anyCommon, listed := g.anyRare, g.anyCommon, len(g.refused)
 	g.record(c, a, rare)
@@ -92,11 +89,6 @@ func (gs *groups) refused(c *Call, a *gate.Answer, before func() *pacer) (*group
 	}
 	if k := g.tested; k != nil && !c.Sent.Before(g.certainFrom) {
 		moves.join(gs.spare(g, k))
-	}
-	for _, side := range sides {
-		if g.run(side) >= longRun {
-			moves.join(gs.split(g, side))
-		}
 	}
 	moves.join(gs.weigh(g))
 	moves.join(gs.rename())
@@ -113,17 +105,16 @@ func (gs *groups) place(c *Call, rare featureSet, before func() *pacer) *group {
 	var nearest, sibling *group
 	distance := func(g *group) int {
 		if g == nil {
-			return 2 * features
+			return math.MaxInt
 		}
-		misses := g.misses(&c.Kind, rare)
-		return bits.OnesCount16(uint16(misses)) + bits.OnesCount16(uint16(misses&^rare))
+		return g.distance(&c.Kind, rare)
 	}
 	twins := 0
 	for _, g := range gs.all {
 		if g.misses(&c.Kind, rare)&routeFeatures&^rare == 0 && g.refused[0].rare&g.pinned&rare != 0 {
 			twins++
 		}
-		switch excluded := g.excludes(g.misses(&c.Kind, rare), rare); {
+		switch excluded := g.excludes(&c.Kind, g.misses(&c.Kind, rare), rare); {
 		case !excluded && distance(g) <= distance(nearest):
 			nearest = g
 		case excluded && distance(g) <= distance(sibling):
@@ -134,13 +125,13 @@ func (gs *groups) place(c *Call, rare featureSet, before func() *pacer) *group {
 		return nearest
 	}
 	if len(gs.all) >= maxGroups {
-		sibling.apart, sibling.pinned = nil, 0
+		sibling.bounds = bounds{}
 		return sibling
 	}
-	g := &group{pacer: gs.rest}
+	g := &group{pacer: gs.rest, outsiders: count{}, members: count{}}
 	gs.rest = before()
 	if sibling != nil && gs.unlike < scattered {
-		g.apart, g.pinned = slices.Clone(sibling.apart), sibling.pinned
+		g.matters, g.pinned, g.parted = sibling.matters, sibling.pinned, sibling.parted
 	}
 	if twins >= maxTwins {
 		g.pinned &^= rare
@@ -158,6 +149,9 @@ func (gs *groups) admitted(c *Call) Moves {
 	gs.unlike = 0
 	own, rare := gs.find(&c.Kind), gs.seen.rare(&c.Kind)
 	for _, g := range gs.all {
+		if own == nil || own == g {
+			g.countAdmitted(&c.Kind, rare)
+		}
 		switch {
 		case g == own && !c.testing:
 			if !c.Sent.Before(g.lastRefused) {
@@ -170,76 +164,9 @@ func (gs *groups) admitted(c *Call) Moves {
 			if g.passed++; g.passed >= longRun {
 				moves.join(gs.spare(g, &c.Kind))
 			}
-		case own == nil && !c.Sent.Before(g.certainFrom):
-			if g.spared == nil {
-				g.spared = make(map[featureSet]int)
-			}
-			g.spared[sidesOf(g.misses(&c.Kind, rare))]++
 		}
 	}
-	if len(moves.Gates) > 0 {
-		moves.join(gs.rename())
-	}
-	return moves
-}
-
-// weigh splits g as it is refused again, if other kinds were admitted meanwhile.
-func (gs *groups) weigh(g *group) Moves {
-	var moves Moves
-	for side, n := range g.spared {
-		if n >= scattered && g.repeats >= 2 && !slices.Contains(g.apart, side) {
-			moves.join(gs.split(g, side))
-		}
-	}
-	return moves
-}
-
-// spare takes in proof that k does not share g's limit.
-func (gs *groups) spare(g *group, k *Kind) Moves {
-	g.tested, g.passed = nil, 0
-	misses := g.misses(k, gs.seen.rare(k))
-	if misses == 0 { // it was a test
-		misses = g.unlisted(k) &^ k.ids
-		misses &= -misses
-		gs.tests = [2]testClock{}
-	}
-	pinned := g.pinned
-	if misses&(misses-1) == 0 {
-		g.pinned |= misses
-	}
-	if misses == 0 || g.pinned == pinned && slices.Contains(g.apart, sidesOf(misses)) {
-		return Moves{}
-	}
-	return gs.split(g, sidesOf(misses))
-}
-
-// split gives a group to each class of g's refusals on one side. The latest stays in g.
-func (gs *groups) split(g *group, side featureSet) Moves {
-	if !slices.Contains(g.apart, side) {
-		g.apart = append(g.apart, side)
-	}
-	if side != allFeatures {
-		g.pacer.Narrow()
-		refused := g.refused
-		parts := map[pattern]*group{g.class(&refused[len(refused)-1], side): g}
-		g.refused = nil
-		for _, r := range refused {
-			class := g.class(&r, side)
-			if parts[class] == nil && len(gs.all) < maxGroups {
-				part := *g
-				part.pacer, part.refused, part.apart, part.spared = g.pacer.clone(), nil, slices.Clone(g.apart), nil
-				parts[class], gs.all = &part, append(gs.all, &part)
-			}
-			if part := parts[class]; part != nil {
-				part.refused = append(part.refused, r)
-			}
-		}
-		for _, part := range parts {
-			part.generalize(&gs.seen)
-		}
-	}
-	var moves Moves
-	moves.add(g.pacer)
+	moves.join(gs.rename())
 	return moves
 }
 
@@ -247,7 +174,7 @@ func (gs *groups) split(g *group, side featureSet) Moves {
 func (gs *groups) rename() Moves {
 	var moves Moves
 	for _, g := range gs.all {
-		if g.pacer.id == (ID{}) && (len(gs.all) > 1 || len(g.apart) > 0) {
+		if g.pacer.id == (ID{}) && (len(gs.all) > 1 || g.narrow()) {
 			g.pacer.id.Scope = g.pattern().name().String()
 			moves.Notices = append(moves.Notices, Notice{Learned: true, ID: g.pacer.id, Reason: gate.Scope})
 		}
@@ -280,10 +207,7 @@ func (gs *groups) lapse(now mono.Time) Moves {
 			return false
 		}
 		moves.add(g.pacer)
-		moves.Notices = append(moves.Notices, g.pacer.forget()...)
-		if g.pacer.id != (ID{}) {
-			moves.Notices = append(moves.Notices, Notice{ID: g.pacer.id, Reason: gate.Scope})
-		}
+		moves.Notices = append(moves.Notices, g.pacer.unname()...)
 		return true
 	})
 	if len(gs.all) == 0 {

@@ -2,6 +2,7 @@ package scope
 
 import (
 	"cmp"
+	"math/bits"
 	"net/http"
 	"strings"
 )
@@ -26,6 +27,8 @@ const (
 )
 
 func (s featureSet) has(feature int) bool { return s&(1<<feature) != 0 }
+
+func (s featureSet) size() int { return bits.OnesCount16(uint16(s)) }
 
 // values holds a hash of each feature, or 0 where a call lacks it. The hashes
 // are the same in every process.

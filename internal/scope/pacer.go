@@ -47,6 +47,16 @@ func (p *pacer) forget() []Notice {
 	return []Notice{{ID: p.id, Reason: gate.Learned}}
 }
 
+// unname takes back p's name too, since it no longer covers the same calls.
+func (p *pacer) unname() []Notice {
+	notices := p.forget()
+	if p.id != (ID{}) {
+		notices = append(notices, Notice{ID: p.id, Reason: gate.Scope})
+	}
+	p.id = ID{}
+	return notices
+}
+
 // state returns what p shows in a snapshot.
 func (p *pacer) state(now mono.Time) State {
 	return State{ID: p.id, State: p.State(now), Hold: p.Hold(new(gate.Call), now)}

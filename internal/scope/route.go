@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/polite/polite/internal/gate"
+	"github.com/polite/polite/internal/mono"
 )
 
 // A Call is what a Router knows of a call, across its attempts.
@@ -67,6 +68,7 @@ type Route struct {
 	hold  *pacer // of a wait that the others do not know of, or nil
 	spent *pacer // of the quota, if it has one
 	quota *quota
+	turn  turn // or zero
 
 	shared bool // group runs the fleet's search
 }
@@ -76,16 +78,23 @@ func (rt Route) Shared() bool { return rt.shared }
 
 // pacers returns those that rt has, widest first.
 func (rt Route) pacers() []*pacer {
-	return slices.DeleteFunc([]*pacer{rt.group, rt.hold, rt.spent}, func(p *pacer) bool { return p == nil })
+	return slices.DeleteFunc([]*pacer{rt.group, rt.hold, rt.spent}, isNil)
 }
+
+func isNil(p *pacer) bool { return p == nil }
 
 // Gates returns the gates that rt's calls must pass, widest first.
 func (rt Route) Gates() []gate.Gate {
-	var gates []gate.Gate
+	const most = 6
+	gates := make([]gate.Gate, 0, most)
 	for _, p := range rt.pacers() {
 		gates = append(gates, p.Pacer)
 	}
-	return append(gates, rt.quota.gates()...)
+	gates = append(gates, rt.quota.gates()...)
+	if rt.turn != 0 {
+		gates = append(gates, rt.turn)
+	}
+	return gates
 }
 
 // ID returns that of the narrowest quota on rt.
@@ -100,3 +109,9 @@ func (rt Route) ID() ID {
 func (rt Route) Probing() bool {
 	return slices.ContainsFunc(rt.pacers(), func(p *pacer) bool { return p.Probing() })
 }
+
+// A turn is the gate, always open, of one credential in a group. Tenants that are taken
+// to share a limit may each have their own, and then go fastest at equal speeds.
+type turn uint32
+
+func (turn) Hold(*gate.Call, mono.Time) gate.Hold { return gate.Hold{} }

@@ -83,6 +83,10 @@ func (r *Router) Find(c *Call, now mono.Time) Route {
 	if !c.testing {
 		rt.group = r.groups.pacerOf(&c.Kind)
 	}
+	// While calls are being lost, the newest should go first, whoever's it is.
+	if rt.group != r.groups.rest && !rt.group.Losing(now) && r.groups.seen.credentials.twice(c.Kind.credential()) {
+		rt.turn = turn(c.Kind.values[credential])
+	}
 	rt.shared = rt.group.Pacer == r.SharedPacer()
 	if h := r.holds.find(&c.Kind, now); h != nil {
 		enforces := func(p *pacer) bool { return !p.PausedUntil().Before(h.until) }

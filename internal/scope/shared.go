@@ -98,7 +98,7 @@ func (r *Router) TakeSearch(now mono.Time) string {
 	sh, covered := &r.shared, pattern{}
 	if g := r.sharedGroup(); g != nil {
 		covered = g.pattern()
-		if len(g.apart) == 0 && sh.name.covers(&g.refused[0].kind) {
+		if !g.narrow() && sh.name.covers(&g.refused[0].kind) {
 			covered = covered.only(sh.name.fixed) // other members have seen it to be wider
 		}
 	}

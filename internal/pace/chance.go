@@ -1,15 +1,13 @@
 package pace
 
 import (
+	"math"
 	"time"
 
 	"github.com/polite/polite/internal/mono"
 )
 
 const (
-	// A run is clean if chance would have broken it cleanRun times.
-	cleanRun = 4
-
 	// fading is the weight that the earlier cycles keep as each one ends.
 	fading = 0.9
 
@@ -45,7 +43,11 @@ type trial struct {
 // hazard returns the chance that an attempt is refused after one that was not.
 func (t *trial) hazard() float64 { return min(t.seen.bad/(t.seen.all+1), mostHazard) }
 
-func (t *trial) clean(cy *cycle) bool { return (cy.admitted-cy.refused)*t.hazard() > cleanRun }
+// clean reports whether cy was too long for chance. It allows for how few refusals the
+// hazard may rest on, or one lucky run would lead to the next.
+func (t *trial) clean(cy *cycle) bool {
+	return t.seen.bad*math.Log1p(max(0, cy.admitted-cy.refused)/(t.seen.all+1)) >= unlikely
+}
 
 // acquit starts again after a clean run, which says nothing of chance that sets in later.
 func (t *trial) acquit(cy *cycle, now mono.Time) { *t = trial{doubt: t.doubt, best: cy.goodput(now)} }

@@ -99,8 +99,8 @@ func TestRetryCountsOnceInACycle(t *testing.T) {
 
 func TestCycleFullOfRefusalsIsNoCleanRun(t *testing.T) {
 	tr := trial{seen: sample{all: 9, bad: 7}}
-	assert.True(t, tr.clean(&cycle{admitted: 12, refused: 1}))
-	assert.False(t, tr.clean(&cycle{admitted: 12, refused: 25}))
+	assert.True(t, tr.clean(&cycle{admitted: 24, refused: 1}))
+	assert.False(t, tr.clean(&cycle{admitted: 24, refused: 25}))
 }
 
 func TestWrongVerdictOfChanceDoesNotHastenTheNext(t *testing.T) {
@@ -171,4 +171,19 @@ func TestBurstDoesNotExplainRefusalsThatGoOn(t *testing.T) {
 	s.before.curve = curve{pace: 100, target: 100, cut: headroom, regain: leastRegain}
 	s.resume(now, now, false)
 	assert.Less(t, s.pace, 20.0)
+}
+
+func TestLuckyRunAfterFewRefusalsIsNoCleanRun(t *testing.T) {
+	run := &cycle{admitted: 40, refused: 1}
+	assert.False(t, (&trial{seen: sample{all: 4, bad: 2}}).clean(run))
+	assert.True(t, (&trial{seen: sample{all: 20, bad: 10}}).clean(run))
+}
+
+// A bucket of 20 a second can admit one call in a cycle of 30 ms, again and again.
+func TestCyclesOfOneCallShowNoGoodputForThePaceToFallUnder(t *testing.T) {
+	var tr trial
+	for range 2 * hurriedCuts {
+		tr.weigh(&cycle{began: epoch, admitted: 1, refused: 1, pace: 40, fair: true}, epoch.Add(30*msec))
+	}
+	assert.False(t, tr.futile(24, true))
 }

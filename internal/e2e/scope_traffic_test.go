@@ -268,6 +268,11 @@ func scopedWorlds() map[string]scopedWorld {
 			limits: []scopedLimit{{n: 20, per: sec, bucket: true, voice: bare429}},
 			jobs:   []scopedJob{{scopedCalls{"GET /a/{id}", "GET /a/{id}", "PUT /b/{name}"}, 20}},
 		},
+		"one limit behind all routes but one": {
+			limits:     []scopedLimit{{match: "/v1/", n: 40, per: 10 * sec}},
+			jobs:       []scopedJob{{scopedCalls{"GET /v1/a", "GET /v1/b/{id}", "PUT /v1/c/{id}", "GET /v1/d/{name}", "GET /v1/e", "POST /v1/f"}, 4}},
+			bystanders: scopedCalls{"GET /health"},
+		},
 		"one quota behind tenants": {
 			limits: []scopedLimit{{n: 100, per: 10 * sec, voice: reportsQuota}},
 			jobs:   []scopedJob{{manyRoutes("{tenant}"), 10}},

@@ -37,15 +37,20 @@ func (d *desk) call(line string) *Call {
 
 // send has a call answered: served, or if there is a wait, refused.
 func (d *desk) send(line string, wait time.Duration) {
+	a := gate.Answer{Outcome: gate.Served}
+	if wait > 0 {
+		a = gate.Answer{Outcome: gate.Refused, Wait: wait, WaitGrain: time.Second}
+	}
+	d.answer(line, a)
+}
+
+func (d *desk) answer(line string, a gate.Answer) {
 	c := d.call(line)
 	d.Arrived(c, d.now)
 	route := d.Find(c, d.now)
 	d.Charge(c, route)
 	d.now = d.now.Add(50 * time.Millisecond)
-	a := gate.Answer{At: d.now, Outcome: gate.Served}
-	if wait > 0 {
-		a.Outcome, a.Wait, a.WaitGrain = gate.Refused, wait, time.Second
-	}
+	a.At = d.now
 	d.Answered(c, route, &a)
 }
 

@@ -22,7 +22,7 @@ const leastEven, mostEven = 3, 9
 func (q *quota) suitsEvenPace(v view) bool {
 	small := leastEven <= v.size() && v.size() <= mostEven
 	second := v.brief() && q.length() <= time.Second && q.refill.strikes <= maxStrikes-1
-	return v.shape == sliding && small && second && q.refill.waited
+	return v.shape == sliding && small && second && q.refill.rate > 0 && q.refill.waited
 }
 
 // evenPace returns that pace in units a second.

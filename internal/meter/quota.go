@@ -102,7 +102,7 @@ func (q *quota) state(v view) state {
 		return inSharedRefill
 	case v.shared:
 		return inSharedWindow
-	case q.refill.rate > 0 && q.suitsEvenPace(v):
+	case q.suitsEvenPace(v):
 		return inEvenPace
 	case q.refill.rate > 0:
 		return inRefill

@@ -11,7 +11,7 @@ const (
 	// fading is the weight that the earlier cycles keep as each one ends.
 	fading = 0.9
 
-	// The cuts in a row that convict chance. A wrong verdict brings a storm of refusals,
+	// The cuts in a row that show chance. A wrong verdict brings a storm of refusals,
 	// so a job is slow to reach one, and its pace must have fallen patientFall times: further
 	// than its share of a crowd's limit swings. Calls that are being lost cannot wait for that,
 	// but even then the cuts have tested nothing until the pace is under the best goodput.
@@ -30,32 +30,34 @@ const (
 	mostTolerated = 0.85
 )
 
-// A trial asks whether refusals come by chance. A limit gives a clean run once the
+// A chanceTest asks whether refusals come by chance. A limit gives a clean run once the
 // pace is under it, and chance never does.
-type trial struct {
-	seen      sample  // attempts, and the refusals among them that began a row
-	best      float64 // the highest goodput of a fair cycle
-	cuts      float64
-	doubt     float64 // grows with each verdict that proves wrong
-	convicted bool    // chance has been found before, with no clean run since
+type chanceTest struct {
+	seen  sample  // attempts, and the refusals among them that began a row
+	best  float64 // the highest goodput of a fair cycle
+	cuts  float64
+	doubt float64 // grows with each verdict that proves wrong
+	found bool    // chance has been found before, with no clean run since
 }
 
 // hazard returns the chance that an attempt is refused after one that was not.
-func (t *trial) hazard() float64 { return min(t.seen.bad/(t.seen.all+1), mostHazard) }
+func (t *chanceTest) hazard() float64 { return min(t.seen.bad/(t.seen.all+1), mostHazard) }
 
 // clean reports whether cy was too long for chance. It allows for how few refusals the
 // hazard may rest on, or one lucky run would lead to the next.
-func (t *trial) clean(cy *cycle) bool {
+func (t *chanceTest) clean(cy *cycle) bool {
 	return t.seen.bad*math.Log1p(max(0, cy.admitted-cy.refused)/(t.seen.all+1)) >= unlikely
 }
 
-// acquit starts again after a clean run, which says nothing of chance that sets in later.
-func (t *trial) acquit(cy *cycle, now mono.Time) { *t = trial{doubt: t.doubt, best: cy.goodput(now)} }
+// restart starts again after a clean run, which says nothing of chance that sets in later.
+func (t *chanceTest) restart(cy *cycle, now mono.Time) {
+	*t = chanceTest{doubt: t.doubt, best: cy.goodput(now)}
+}
 
 // weigh takes in a cycle that has ended in a cut.
-func (t *trial) weigh(cy *cycle, now mono.Time) {
+func (t *chanceTest) weigh(cy *cycle, now mono.Time) {
 	if t.clean(cy) {
-		t.acquit(cy, now)
+		t.restart(cy, now)
 		return
 	}
 	if cy.fair && cy.admitted > 1 { // a limit had room for the first from the wait before it
@@ -63,7 +65,7 @@ func (t *trial) weigh(cy *cycle, now mono.Time) {
 	}
 	if cy.refused > 1 && longRow(int(cy.refused), max(2*t.hazard(), background)) {
 		// Only a limit refuses so many together, and it may have fallen during the cycle.
-		t.cuts, t.best, t.convicted = 0, 0, false
+		t.cuts, t.best, t.found = 0, 0, false
 	}
 	bad := 1 + cy.scattered
 	if !cy.held && cy.pace > 0 {
@@ -74,26 +76,26 @@ func (t *trial) weigh(cy *cycle, now mono.Time) {
 }
 
 // futile reports whether the cuts, which have led to this pace, are doing no good.
-func (t *trial) futile(pace float64, losing bool) bool {
-	if losing || t.convicted {
-		fallen := t.convicted || pace <= max(t.best/hurriedFall, mostTries) // lost calls keep it that high
+func (t *chanceTest) futile(pace float64, losing bool) bool {
+	if losing || t.found {
+		fallen := t.found || pace <= max(t.best/hurriedFall, mostTries) // lost calls keep it that high
 		return fallen && t.cuts >= hurriedCuts+t.doubt && t.hazard() > leastHazard
 	}
 	return t.cuts >= patientCuts*(1+t.doubt) && pace <= max(t.best/patientFall, slowest)
 }
 
-// convict gives the verdict of chance.
-func (t *trial) convict(tol *tolerance, now mono.Time) {
+// conclude gives the verdict of chance.
+func (t *chanceTest) conclude(tol *tolerance, now mono.Time) {
 	tol.renew(t.hazard(), now)
-	*t = trial{seen: t.seen, doubt: t.doubt, convicted: true}
+	*t = chanceTest{seen: t.seen, doubt: t.doubt, found: true}
 }
 
-// judge ends any tolerance as cy stops. If more was refused than it allowed, the
+// review ends any tolerance as cy stops. If more was refused than it allowed, the
 // verdict was wrong.
-func (t *trial) judge(tol *tolerance, cy *cycle, now mono.Time) {
+func (t *chanceTest) review(tol *tolerance, cy *cycle, now mono.Time) {
 	switch {
 	case tol.at(now) > 0 && cy.refused > tol.share*(cy.admitted+cy.refused):
-		t.doubt, t.convicted = min(2*t.doubt+1, mostDoubt), false
+		t.doubt, t.found = min(2*t.doubt+1, mostDoubt), false
 	case tol.share > 0 && tol.at(now) == 0:
 		t.doubt = 0
 	}
@@ -101,7 +103,7 @@ func (t *trial) judge(tol *tolerance, cy *cycle, now mono.Time) {
 }
 
 // A tolerance is a share of refusals that neither holds nor slows other calls. It
-// lapses, so that a wrong verdict is tried again.
+// lapses, so that a wrong verdict is tested again.
 type tolerance struct {
 	share float64
 	until mono.Time

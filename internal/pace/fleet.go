@@ -68,11 +68,11 @@ type note struct {
 func (s *search) fields() (numbers []*float64, times []*mono.Time, flags []*bool) {
 	numbers, times, flags = []*float64{&s.boost}, []*mono.Time{&s.retestAt, &s.used, &s.starved}, []*bool{&s.stopped}
 	for _, b := range []*belief{&s.belief, &s.before} {
-		t := &b.trial
+		t := &b.chance
 		numbers = append(numbers, &b.pace, &b.target, &b.cut, &b.grown, &b.regain, &b.tolerance.share)
 		numbers = append(numbers, &t.seen.all, &t.seen.bad, &t.best, &t.cuts, &t.doubt, &b.halvings, &b.peak)
 		numbers = append(numbers, &b.basis.calls, &b.basis.seconds)
-		times, flags = append(times, &b.since, &b.tolerance.until), append(flags, &t.convicted)
+		times, flags = append(times, &b.since, &b.tolerance.until), append(flags, &t.found)
 	}
 	for _, cy := range []*cycle{&s.current, &s.ended} {
 		numbers = append(numbers, &cy.admitted, &cy.refused, &cy.scattered, &cy.pace)

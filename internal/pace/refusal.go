@@ -61,12 +61,12 @@ func (p *Pacer) chances(c *gate.Call, a *gate.Answer, learn bool) (usual, tolera
 	tolerated = s.tolerance.at(a.At)
 	// A named wait is taken to be for all calls, unless that would cost them dearly
 	// or has been wrong before.
-	doubted := learn && (c.Hurried() || s.trial.convicted)
+	doubted := learn && (c.Hurried() || s.chance.found)
 	forAll := (a.Wait > 0 || a.Spent()) && !doubted
 	if forAll || !p.routes.anyServed() {
 		return tolerated, tolerated
 	}
-	usual = max(tolerated, background, s.trial.hazard())
+	usual = max(tolerated, background, s.chance.hazard())
 	// Under a pace, learned or configured, each refusal counts. So it does in a fleet,
 	// whose members each see too few to tell.
 	if s.paceAt(a.At) == 0 && c.Scout && !s.current.shared {

@@ -39,7 +39,7 @@ const (
 // A belief is what the cycles that have ended have shown.
 type belief struct {
 	curve
-	trial     trial
+	chance    chanceTest
 	tolerance tolerance
 	halvings  float64   // of burstTime, for bursts that were refused
 	since     mono.Time // when the pace was found, or last fell steeply
@@ -156,13 +156,13 @@ func (s *search) sent(c *gate.Call, probe bool) {
 func (s *search) retest(c *gate.Call) {
 	s.boost = max(2*s.pace, 1)
 	s.basis = run{s.current.admitted, c.Sent.Sub(s.current.began).Seconds()}
-	if s.trial.clean(&s.current) {
-		s.trial.acquit(&s.current, c.Sent)
+	if s.chance.clean(&s.current) {
+		s.chance.restart(&s.current, c.Sent)
 		s.halvings = max(0, s.halvings-1)
 	} else if c.Sent.Sub(s.starved) < memory {
 		// The pace costs calls and may be due to chance, which would end a retest at once.
-		s.tolerance.renew(s.trial.hazard(), c.Sent)
-		s.trial.cuts, s.trial.best = 0, 0
+		s.tolerance.renew(s.chance.hazard(), c.Sent)
+		s.chance.cuts, s.chance.best = 0, 0
 	}
 	s.begin(c, false)
 }
@@ -228,7 +228,7 @@ func (s *search) stop(c *gate.Call, a *gate.Answer, row int) {
 	if s.pace == 0 { // under a pace, the first refusal would have stopped it
 		cy.scattered = max(0, cy.refused-float64(row))
 	}
-	s.trial.judge(&s.tolerance, &cy, a.At)
+	s.chance.review(&s.tolerance, &cy, a.At)
 	cy.stopped, cy.closed, cy.unavailable = c.Sent, c.Sent, a.Outcome == gate.Unavailable
 	if cy.retest = s.boost > 0; !cy.retest {
 		cy.pace = s.pace
@@ -237,7 +237,7 @@ func (s *search) stop(c *gate.Call, a *gate.Answer, row int) {
 		}
 	}
 	if a.Spent() {
-		s.trial.cuts = 0 // the server has said that it is no chance
+		s.chance.cuts = 0 // the server has said that it is no chance
 	}
 	s.ended, s.before = cy, s.belief
 	s.current, s.boost, s.stopped = cycle{}, 0, true
@@ -274,7 +274,7 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 		return // it may be passing trouble, and the next cycle is a fair one
 	}
 	if !cy.retest && !cy.tolerated {
-		s.trial.weigh(cy, now)
+		s.chance.weigh(cy, now)
 	}
 	end := now
 	if !cy.shared { // other members may not have been idle
@@ -287,7 +287,7 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 	if cy.pace > 0 && burst && s.burst().Seconds()*cy.pace >= 1 {
 		s.halvings, s.curve = was.halvings+1, was.curve
 	}
-	if floor := min(cy.lost/lostPerTry/max(1, now.Sub(cy.began).Seconds()), mostTries); s.pace < floor && s.trial.doubt == 0 {
+	if floor := min(cy.lost/lostPerTry/max(1, now.Sub(cy.began).Seconds()), mostTries); s.pace < floor && s.chance.doubt == 0 {
 		s.pace, s.target = floor, max(floor, s.target)
 	}
 	// A steep fall is new trouble, unless it only takes back what a retest had claimed.
@@ -295,9 +295,9 @@ func (s *search) resume(now, opened mono.Time, losing bool) {
 		s.since = now
 	}
 	s.used, s.due, s.retestAt = now, now, now.Add(s.rest(now))
-	if s.trial.futile(s.pace, losing) {
-		s.boost, s.since = max(4*s.trial.best, s.pace, 2), 0
-		s.trial.convict(&s.tolerance, now)
+	if s.chance.futile(s.pace, losing) {
+		s.boost, s.since = max(4*s.chance.best, s.pace, 2), 0
+		s.chance.conclude(&s.tolerance, now)
 	}
 }
 

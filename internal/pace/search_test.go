@@ -98,16 +98,16 @@ func TestRetryCountsOnceInACycle(t *testing.T) {
 }
 
 func TestCycleFullOfRefusalsIsNoCleanRun(t *testing.T) {
-	tr := trial{seen: sample{all: 9, bad: 7}}
+	tr := chanceTest{seen: sample{all: 9, bad: 7}}
 	assert.True(t, tr.clean(&cycle{admitted: 24, refused: 1}))
 	assert.False(t, tr.clean(&cycle{admitted: 24, refused: 25}))
 }
 
 func TestWrongVerdictOfChanceDoesNotHastenTheNext(t *testing.T) {
-	tr := trial{seen: sample{all: 9, bad: 2}, best: 10}
+	tr := chanceTest{seen: sample{all: 9, bad: 2}, best: 10}
 	var tol tolerance
-	tr.convict(&tol, epoch)
-	tr.judge(&tol, &cycle{admitted: 1, refused: 20}, epoch.Add(sec))
+	tr.conclude(&tol, epoch)
+	tr.review(&tol, &cycle{admitted: 1, refused: 20}, epoch.Add(sec))
 	tr.cuts, tr.best = patientCuts, 10
 	assert.False(t, tr.futile(1, false))
 }
@@ -149,7 +149,7 @@ func TestConfiguredPaceThatFailsIsCutByLittleAndNotRetested(t *testing.T) {
 func TestLostCallsKeepThePaceFromACrawlUntilChanceIsRuledOut(t *testing.T) {
 	for _, tc := range []struct{ lost, doubt, pace float64 }{{0, 0, 0.1}, {375, 0, 0.5}, {1e6, 0, 1}, {1e6, 1, 0.1}} {
 		s := search{stopped: true, ended: cycle{began: epoch, stopped: epoch, closed: epoch, admitted: 3, refused: 9, lost: tc.lost, fair: true}}
-		s.before.trial.doubt = tc.doubt
+		s.before.chance.doubt = tc.doubt
 		s.resume(epoch.Add(30*sec), epoch.Add(30*sec), true)
 		assert.InDelta(t, tc.pace, s.pace, 0.001)
 	}
@@ -161,7 +161,7 @@ func TestRefusalsBeforeAnyPaceCountTowardsTheHazard(t *testing.T) {
 	s.stop(c, &gate.Answer{At: c.Sent, Outcome: gate.Refused}, 3)
 	s.closedUntil(c.Sent)
 	s.resume(c.Sent, c.Sent, true)
-	assert.InDelta(t, 0.5, s.trial.hazard(), 0.01)
+	assert.InDelta(t, 0.5, s.chance.hazard(), 0.01)
 }
 
 func TestBurstDoesNotExplainRefusalsThatGoOn(t *testing.T) {
@@ -175,13 +175,13 @@ func TestBurstDoesNotExplainRefusalsThatGoOn(t *testing.T) {
 
 func TestLuckyRunAfterFewRefusalsIsNoCleanRun(t *testing.T) {
 	run := &cycle{admitted: 40, refused: 1}
-	assert.False(t, (&trial{seen: sample{all: 4, bad: 2}}).clean(run))
-	assert.True(t, (&trial{seen: sample{all: 20, bad: 10}}).clean(run))
+	assert.False(t, (&chanceTest{seen: sample{all: 4, bad: 2}}).clean(run))
+	assert.True(t, (&chanceTest{seen: sample{all: 20, bad: 10}}).clean(run))
 }
 
 // A bucket of 20 a second can admit one call in a cycle of 30 ms, again and again.
 func TestCyclesOfOneCallShowNoGoodputForThePaceToFallUnder(t *testing.T) {
-	var tr trial
+	var tr chanceTest
 	for range 2 * hurriedCuts {
 		tr.weigh(&cycle{began: epoch, admitted: 1, refused: 1, pace: 40, fair: true}, epoch.Add(30*msec))
 	}

@@ -58,7 +58,7 @@ func (b burst) weigh(side featureSet) (weight int, c conflict) {
 		case i+1 < countdowns:
 			weight += countdownWeight
 		case side == callerFeatures && s.rare.has(credential): // it may be a signature
-		case side == routeFeatures && s.unlike(first)&callerFeatures != 0: // its caller may be why
+		case side == routeFeatures && !s.like(first, callerFeatures): // its caller may be why
 		default:
 			weight += hintWeight
 		}
@@ -71,11 +71,11 @@ func (b burst) weigh(side featureSet) (weight int, c conflict) {
 // then those only found unused, and last one that was low meanwhile.
 func (b burst) counters(side featureSet) (calls []*sample, countdowns int) {
 	listed := func(s *sample) bool {
-		return slices.ContainsFunc(calls, func(o *sample) bool { return s.unlike(o)&side == 0 })
+		return slices.ContainsFunc(calls, func(o *sample) bool { return s.like(o, side) })
 	}
 	for i := range b {
 		s := &b[i]
-		second := func(o sample) bool { return s.unlike(&o)&side == 0 && o.admitted && o.used() == 2 }
+		second := func(o sample) bool { return s.like(&o, side) && o.admitted && o.used() == 2 }
 		switch {
 		case !s.opens() || listed(s):
 		case slices.ContainsFunc(b, second):
@@ -100,7 +100,7 @@ func (b burst) gaps(side featureSet) (n int) {
 		if s.admitted {
 			found--
 		}
-		left := func(o sample) bool { return s.unlike(&o)&side == 0 && o.admitted && o.used() == found }
+		left := func(o sample) bool { return s.like(&o, side) && o.admitted && o.used() == found }
 		switch i := slices.IndexFunc(unfollowed, left); {
 		case found > 0 && i < 0:
 			n++

@@ -114,6 +114,8 @@ func (s *sample) unlike(other *sample) featureSet {
 	return s.kind.values.differences(&other.kind.values) &^ passing
 }
 
+func (s *sample) like(other *sample, side featureSet) bool { return s.unlike(other)&side == 0 }
+
 // A likeness is what two samples say of whether one counter made both. Where
 // their quotas disagree, the greater wins.
 type likeness int8

@@ -14,6 +14,22 @@ import (
 	"github.com/polite/polite"
 )
 
+// reportsWindow admits n calls in each window on the clock, and says how many are left.
+func reportsWindow(n int, window time.Duration) trouble {
+	var ends time.Time
+	var used int
+	return func(*troubledAPI, *http.Request) scripted {
+		if now := time.Now(); !now.Before(ends) {
+			ends, used = now.Truncate(window).Add(window), 0
+		}
+		status := http.StatusOK
+		if used++; used > n {
+			status = http.StatusTooManyRequests
+		}
+		return says(status, fmt.Sprintf("RateLimit: limit=%d, remaining=%d, reset=%d", n, max(0, n-used), time.Until(ends)/sec+1))
+	}
+}
+
 // history returns limits, bans and outages that follow one another, some on one route
 // alone, and when the last of them ends.
 func history(dice *rand.Rand) (all trouble, ends time.Duration) {
@@ -23,7 +39,8 @@ func history(dice *rand.Rand) (all trouble, ends time.Duration) {
 		next := []trouble{
 			throttles(rate.Limit(0.1*float64(int(1)<<dice.IntN(8))), 1+dice.IntN(10), refusal),
 			turnsAway(1, refusal), turnsAway(dice.Float64(), refusal), turnsAway(1, says(502)), hasSlots(1 + dice.IntN(3)),
-		}[dice.IntN(5)]
+			reportsWindow(2<<dice.IntN(6), sec<<dice.IntN(7)),
+		}[dice.IntN(6)]
 		from, lasts := ends+time.Duration(dice.IntN(60))*sec, sec<<(2+dice.IntN(7))
 		troubles, ends = append(troubles, next.on([]string{"/", "/", "/items"}[dice.IntN(3)]).during(from, lasts)), from+lasts
 	}

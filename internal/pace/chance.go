@@ -8,6 +8,9 @@ import (
 )
 
 const (
+	// fewBreaks is how many refusals a run may lack, and still seem to be under chance.
+	fewBreaks = 4
+
 	// fading is the weight that the earlier cycles keep as each one ends.
 	fading = 0.9
 
@@ -47,6 +50,12 @@ func (t *chanceTest) hazard() float64 { return min(t.seen.bad/(t.seen.all+1), mo
 // hazard may rest on, or one lucky run would lead to the next.
 func (t *chanceTest) clean(cy *cycle) bool {
 	return t.seen.bad*math.Log1p(max(0, cy.admitted-cy.refused)/(t.seen.all+1)) >= unlikely
+}
+
+// likely reports whether chance is worth a storm of refusals to look for: it has not
+// proved wrong, and it would seldom have broken cy.
+func (t *chanceTest) likely(cy *cycle) bool {
+	return t.doubt == 0 && (cy.admitted-cy.refused)*t.hazard() <= fewBreaks
 }
 
 // restart starts again after a clean run, which says nothing of chance that sets in later.

@@ -46,7 +46,11 @@ func (p *Pacer) Clone() *Pacer {
 
 // Narrow records that p now covers only some of the calls that it has learned from, so
 // that what those achieved together is no measure for the rest.
-func (p *Pacer) Narrow() { p.search.chance, p.search.before.chance = chanceTest{}, chanceTest{} }
+func (p *Pacer) Narrow() {
+	for _, b := range []*belief{&p.search.belief, &p.search.before} {
+		b.chance, b.tolerance = chanceTest{}, tolerance{}
+	}
+}
 
 // Hold returns what keeps c from going.
 func (p *Pacer) Hold(c *gate.Call, now mono.Time) gate.Hold {

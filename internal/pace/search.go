@@ -159,9 +159,8 @@ func (s *search) retest(c *gate.Call) {
 	if s.chance.clean(&s.current) {
 		s.chance.restart(&s.current, c.Sent)
 		s.halvings = max(0, s.halvings-1)
-	} else if c.Sent.Sub(s.starved) < memory && s.chance.doubt == 0 {
+	} else if c.Sent.Sub(s.starved) < memory && s.chance.likely(&s.current) {
 		// The pace costs calls and may be due to chance, which would end a retest at once.
-		// Once that has proved wrong, it would only add a storm of refusals to every retest.
 		s.tolerance.renew(s.chance.hazard(), c.Sent)
 		s.chance.cuts, s.chance.best = 0, 0
 	}

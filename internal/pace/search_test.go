@@ -187,3 +187,19 @@ func TestCyclesOfOneCallShowNoGoodputForThePaceToFallUnder(t *testing.T) {
 	}
 	assert.False(t, tr.futile(24, true))
 }
+
+func TestRetestLooksForChanceOnlyWhereThatIsLikely(t *testing.T) {
+	short, long := &cycle{admitted: 5}, &cycle{admitted: 30}
+	tr := chanceTest{seen: sample{all: 4, bad: 2}}
+	assert.True(t, tr.likely(short))
+	assert.False(t, tr.likely(long))
+	tr.doubt = 1
+	assert.False(t, tr.likely(short))
+}
+
+func TestNarrowedPacerToleratesNoRefusals(t *testing.T) {
+	p := New(defaults())
+	p.search.tolerance.renew(0.3, epoch)
+	p.Narrow()
+	assert.Zero(t, p.search.tolerance.at(epoch))
+}

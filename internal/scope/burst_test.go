@@ -19,9 +19,9 @@ type briefServer struct {
 	dice    *rand.Rand
 }
 
-func byRoute(route string, _ int) string { return route }
-func byKey(_ string, key int) string     { return fmt.Sprint(key) }
-func byNothing(string, int) string       { return "" }
+func byPath(route string, _ int) string { return route }
+func byKey(_ string, key int) string      { return fmt.Sprint(key) }
+func byNothing(string, int) string        { return "" }
 
 func (s *briefServer) report(line string, used int64) (*Report, []dialect.Reading) {
 	heard := s.now.Add(trip)
@@ -47,7 +47,7 @@ func (s *briefServer) burst() {
 }
 
 func TestBurstShowsWhoIsCountedTogether(t *testing.T) {
-	for name, counter := range map[string]func(string, int) string{"route": byRoute, "key": byKey, "nothing": byNothing} {
+	for name, counter := range map[string]func(string, int) string{"route": byPath, "key": byKey, "nothing": byNothing} {
 		for seed := range uint64(50) {
 			s := briefServer{newReader(), int64(2 + seed%7), counter, rand.New(rand.NewPCG(seed, 1))}
 			s.burst()
@@ -119,8 +119,8 @@ func TestHintsThatHaveAnotherCauseSplitNothing(t *testing.T) {
 func TestHintFromAnotherCallerSetsNoRouteApart(t *testing.T) {
 	s := briefServer{reader: newReader(), limit: 2}
 	b := burst{sampleOf(s.report("GET /orders as=0", 1)), sampleOf(s.report("GET /users as=1", 1))}
-	byCaller, _ := b.weigh(callerFeatures)
+	byCallers, _ := b.weigh(callerFeatures)
 	byPath, _ := b.weigh(routeFeatures)
-	assert.Positive(t, byCaller)
+	assert.Positive(t, byCallers)
 	assert.Zero(t, byPath)
 }

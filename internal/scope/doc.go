@@ -7,7 +7,7 @@
 // From refusals (groups.go): a group is the kinds that have been refused, and has one
 // pacer. It covers only values that have themselves been refused, until several that are
 // each used or refused only once, as ids, signatures and the callers under a ban are,
-// show that any value would be. Every other call goes to find out. A group is split
+// show that any value would be. Every other call goes to find out. A group is divided
 // (split.go) when a call is admitted while the group's would certainly be refused, or when
 // a count shows that the refusals keep to some callers or routes (count.go). Until then its
 // credentials take turns. It lapses once it no longer slows a call.

@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"slices"
 	"time"
 
 	"github.com/polite/polite/internal/gate"
@@ -49,8 +50,7 @@ type group struct {
 	anyRare, anyCommon featureSet
 
 	bounds
-	outsiders count // calls by their contrast with all its refusals
-	members   count // those of the kinds refused, by their contrast with the latest
+	count count
 
 	episodes    int // a refusal begins one if its call was sent after the last was heard
 	row         int // episodes since one of its calls was admitted
@@ -81,14 +81,17 @@ func (g *group) unlike(k *Kind, rare featureSet) featureSet {
 
 // misses returns the features that keep g from covering k.
 func (g *group) misses(k *Kind, rare featureSet) featureSet {
-	return g.unlike(k, rare) &^ (g.anyCommon &^ (rare & callerFeatures))
+	common := g.anyCommon &^ (rare & callerFeatures)
+	if g.routes {
+		common &= callerFeatures | k.ids
+	}
+	return g.unlike(k, rare) &^ common
 }
 
-// distance ranks the groups that miss k. A side that is known to matter outweighs the other.
+// distance ranks the groups that miss k. A value that recurs counts double.
 func (g *group) distance(k *Kind, rare featureSet) int {
 	misses := g.misses(k, rare)
-	lasting := misses &^ rare
-	return misses.size() + lasting.size() + 2*features*(lasting&sidesOf(g.matters)).size()
+	return misses.size() + (misses &^ rare).size()
 }
 
 // class returns the kinds that are like r on one side.
@@ -102,13 +105,19 @@ func (g *group) class(r *refusal, side featureSet) pattern {
 	return p
 }
 
+// classes returns how many of g's refusals are of each class on a side.
+func (g *group) classes(side featureSet) map[pattern]int {
+	counts := make(map[pattern]int)
+	for i := range g.refused {
+		counts[g.class(&g.refused[i], side)]++
+	}
+	return counts
+}
+
 // record takes in a refusal.
 func (g *group) record(c *Call, a *gate.Answer, rare featureSet) {
 	news := !c.Sent.Before(g.lastRefused)
-	if len(g.refused) > 0 {
-		g.outsiders.refused(g.unlike(&c.Kind, rare), news)
-		g.members.refused(g.unlikeLatest(&c.Kind, rare), news)
-	}
+	g.count.refused(g.unlike(&c.Kind, rare), news)
 	if news {
 		g.episodes++
 		g.row++
@@ -148,11 +157,8 @@ func (g *group) generalize(seen *recurrence) {
 		varied |= r.kind.values.differences(&g.refused[0].kind.values)
 	}
 	for _, side := range sides {
-		counts, singles := make(map[pattern]int), 0
-		for i := range g.refused {
-			counts[g.class(&g.refused[i], side)]++
-		}
-		for _, n := range counts {
+		singles := 0
+		for _, n := range g.classes(side) {
 			if n == 1 {
 				singles++
 			}
@@ -162,7 +168,7 @@ func (g *group) generalize(seen *recurrence) {
 		}
 	}
 	g.anyRare &^= g.pinned
-	g.anyCommon &^= g.matters
+	g.anyCommon &^= g.pinned | g.apart
 }
 
 // wouldRefuse reports whether a call of g's, sent then, would certainly be refused.
@@ -172,18 +178,20 @@ func (g *group) wouldRefuse(sent mono.Time) bool {
 
 func (g *group) latest() *refusal { return &g.refused[len(g.refused)-1] }
 
-// unlikeLatest is unlike for the latest refusal alone.
-func (g *group) unlikeLatest(k *Kind, rare featureSet) featureSet {
-	return g.latest().kind.values.differences(&k.values) &^ (g.anyRare & (rare | k.ids))
-}
-
-// countAdmitted takes in an admitted call that no other group covers.
-func (g *group) countAdmitted(k *Kind, rare featureSet) {
-	unlike := g.unlike(k, rare)
-	g.outsiders.admitted(contrastOf(k, unlike, rare))
-	if unlike == 0 {
-		g.members.admitted(contrastOf(k, g.unlikeLatest(k, rare), rare))
+// run returns for how many episodes the refusals have kept to one class on a side, and
+// the contrast with the one before. It is 0 if there has been no other.
+func (g *group) run(side featureSet) (episodes int, before contrast) {
+	side &^= g.anyRare & routeFeatures // among passing ids, one that recurs is an accident
+	latest, last := g.latest(), 0
+	for _, r := range slices.Backward(g.refused) {
+		if was, is := g.class(&r, side), g.class(latest, side); was != is {
+			return episodes, contrastOf(&r.kind, was.values.differences(&is.values), r.rare)
+		}
+		if r.episode != last {
+			episodes, last = episodes+1, r.episode
+		}
 	}
+	return 0, contrast{}
 }
 
 // pattern returns the narrowest one that covers g.

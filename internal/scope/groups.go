@@ -35,8 +35,9 @@ type groups struct {
 	all  []*group
 	seen recurrence
 
-	unlike int          // refusals of kinds that no group covered, with no admission between
-	tests  [2]testClock // for patient and for hurried calls
+	unlike    int          // refusals of kinds that no group covered, with no admission between
+	newRoutes int          // those of them that brought a group another route
+	tests     [2]testClock // for patient and for hurried calls
 }
 
 type testClock struct {
@@ -122,16 +123,21 @@ func (gs *groups) place(c *Call, rare featureSet, before func() *pacer) *group {
 		}
 	}
 	if nearest != nil {
+		if nearest.misses(&c.Kind, rare)&routeFeatures&^rare&^c.Kind.ids != 0 {
+			gs.newRoutes++
+			nearest.together = nearest.together || gs.newRoutes+1 >= scattered
+		}
 		return nearest
 	}
 	if len(gs.all) >= maxGroups {
 		sibling.bounds = bounds{}
 		return sibling
 	}
-	g := &group{pacer: gs.rest, outsiders: count{}, members: count{}}
+	g := &group{pacer: gs.rest}
 	gs.rest = before()
 	if sibling != nil && gs.unlike < scattered {
-		g.matters, g.pinned, g.parted = sibling.matters, sibling.pinned, sibling.parted
+		g.bounds = sibling.bounds
+		g.spared, g.together = nil, false
 	}
 	if twins >= maxTwins {
 		g.pinned &^= rare
@@ -146,11 +152,11 @@ func (gs *groups) admitted(c *Call) Moves {
 	if len(gs.all) == 0 {
 		return moves
 	}
-	gs.unlike = 0
+	gs.unlike, gs.newRoutes = 0, 0
 	own, rare := gs.find(&c.Kind), gs.seen.rare(&c.Kind)
 	for _, g := range gs.all {
 		if own == nil || own == g {
-			g.countAdmitted(&c.Kind, rare)
+			g.count.admitted(contrastOf(&c.Kind, g.unlike(&c.Kind, rare), rare), own == nil && !c.Sent.Before(g.certainFrom))
 		}
 		switch {
 		case g == own && !c.testing:

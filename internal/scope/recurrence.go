@@ -11,13 +11,19 @@ type featureValue struct {
 // sightings tells the values that have lately been seen twice. The zero value has seen none.
 type sightings struct{ current, previous map[featureValue]bool }
 
-func (s *sightings) note(v featureValue) {
+// note takes in v, and reports whether it has been seen before.
+func (s *sightings) note(v featureValue) bool {
+	_, lately := s.current[v]
+	_, earlier := s.previous[v]
+	s.mark(v, lately || earlier)
+	return lately || earlier
+}
+
+func (s *sightings) mark(v featureValue, twice bool) {
 	if s.current == nil || len(s.current) >= keptValues {
 		s.current, s.previous = make(map[featureValue]bool), s.current
 	}
-	_, lately := s.current[v]
-	_, earlier := s.previous[v]
-	s.current[v] = lately || earlier
+	s.current[v] = twice
 }
 
 func (s *sightings) twice(v featureValue) bool { return s.current[v] || s.previous[v] }
@@ -29,13 +35,18 @@ type recurrence struct {
 	segments    sightings
 }
 
-// note takes in a call as it is first sent.
+// note takes in a call as it is first sent. A segment recurs once one tenant has used it
+// twice, since a job may fetch the same dates or names for each.
 func (r *recurrence) note(k *Kind) {
-	if k.values[credential] != 0 {
-		r.credentials.note(k.credential())
+	var tenant uint32
+	if k.values[credential] != 0 && r.credentials.note(k.credential()) {
+		tenant = k.values[credential]
 	}
 	for f := firstSegment; f <= lastSegment && k.values[f] != 0; f++ {
-		r.segments.note(r.segment(k, f))
+		v := k.segment(f)
+		if r.segments.twice(v) || r.segments.note(featureValue{v.feature, v.value ^ tenant}) {
+			r.segments.mark(v, true)
+		}
 	}
 }
 
@@ -46,7 +57,7 @@ func (r *recurrence) rare(k *Kind) featureSet {
 		set |= 1 << credential
 	}
 	for f := firstSegment; f <= lastSegment && k.values[f] != 0; f++ {
-		if !r.segments.twice(r.segment(k, f)) {
+		if !r.segments.twice(k.segment(f)) {
 			set |= 1 << f
 		}
 	}
@@ -55,21 +66,15 @@ func (r *recurrence) rare(k *Kind) featureSet {
 
 func (k *Kind) credential() featureValue { return featureValue{credential, k.values[credential]} }
 
-// segment tells a segment on one route, or of one tenant, from the same of another. A job
-// that reads and then writes each record still names each only in passing, and so does one
-// that fetches the same dates for every tenant.
-func (r *recurrence) segment(k *Kind, f int) featureValue {
-	var context uint64
+// segment tells one on a route from the same on another, since a job that reads and then
+// writes each record still names each only in passing.
+func (k *Kind) segment(f int) featureValue {
+	var route uint64
 	switch {
 	case k.ids.has(f):
-		context = k.Route()
-	case f == firstSegment:
-		return featureValue{firstSegment, k.values[f]}
-	default:
-		context = mix(uint64(k.values[firstSegment]), uint64(k.values[method]))
+		route = k.Route()
+	case f > firstSegment:
+		route = mix(uint64(k.values[firstSegment]), uint64(k.values[method]))
 	}
-	if r.credentials.twice(k.credential()) {
-		context = mix(context, uint64(k.values[credential]))
-	}
-	return featureValue{int32(f), k.values[f] ^ uint32(context)}
+	return featureValue{int32(f), k.values[f] ^ uint32(route)}
 }

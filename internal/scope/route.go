@@ -91,7 +91,7 @@ func (rt Route) Gates() []gate.Gate {
 		gates = append(gates, p.Pacer)
 	}
 	gates = append(gates, rt.quota.gates()...)
-	if rt.turn != 0 {
+	if rt.turn != (turn{}) {
 		gates = append(gates, rt.turn)
 	}
 	return gates
@@ -112,6 +112,9 @@ func (rt Route) Probing() bool {
 
 // A turn is the gate, always open, of one credential in a group. Tenants that are taken
 // to share a limit may each have their own, and then go fastest at equal speeds.
-type turn uint32
+type turn struct {
+	group      *pacer
+	credential uint32
+}
 
 func (turn) Hold(*gate.Call, mono.Time) gate.Hold { return gate.Hold{} }

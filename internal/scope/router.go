@@ -85,7 +85,7 @@ func (r *Router) Find(c *Call, now mono.Time) Route {
 	}
 	// While calls are being lost, the newest should go first, whoever's it is.
 	if rt.group != r.groups.rest && !rt.group.Losing(now) && r.groups.seen.credentials.twice(c.Kind.credential()) {
-		rt.turn = turn(c.Kind.values[credential])
+		rt.turn = turn{rt.group, c.Kind.values[credential]}
 	}
 	rt.shared = rt.group.Pacer == r.SharedPacer()
 	if h := r.holds.find(&c.Kind, now); h != nil {

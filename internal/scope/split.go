@@ -1,69 +1,47 @@
 package scope
 
-// This file is what follows when calls are spared that a group's limit might have met.
+// This file is how a group is divided, when calls are spared that its limit might have met.
 //
-// A caller or an id that is spared shows that each has its own limit. A route that is
-// spared shows little of the others, since one limit often covers all routes but a few.
-// So it parts only a group of two routes that has never been split: a wrong guess then
-// makes two pacers compete, which costs little, and never many.
+// Callers take turns in a group, which does them little harm, so they are parted only on
+// good evidence. Routes and ids hold each other up, so a hint parts them, unless their
+// callers may be the reason.
 
 import (
 	"cmp"
 	"slices"
 )
 
-// The surprise, in nats, that it takes to believe each of these.
 const (
-	routeSpared = 0.25 // hardly any, since it parts two routes at most
-	partySpared = 4
-	memberAlone = 5.5 // more, since this is asked for as long as a group lasts
+	// Spared calls are good evidence once they come to goodSurprise nats. They are a hint
+	// once there are scattered of them, and the same kinds were refused hintRepeats times.
+	goodSurprise = 4
+	hintRepeats  = 2
+
+	// The same goes for so many episodes of refusals that keep to one caller or route.
+	goodRun = 8
+	hintRun = 5
 )
 
-// keptSpared is how many spared kinds a group remembers.
-const keptSpared = 64
-
-// bounds are what spared calls have shown of a limit.
-type bounds struct {
-	matters featureSet // it does not cover every value of these
-	pinned  featureSet // each value has a limit of its own, however rare
-	spared  []pattern  // were admitted while it would have refused them
-	parted  bool       // its group comes of a split
-}
-
-// narrow reports whether some call is known to be spared.
-func (b *bounds) narrow() bool { return b.matters != 0 || len(b.spared) > 0 }
-
-// excludes reports whether k, which the limit's group misses in these features, is
-// known not to share it.
-func (b *bounds) excludes(k *Kind, misses, rare featureSet) bool {
-	ownLimit := b.pinned | b.matters&(callerFeatures|k.ids)&^rare
-	return misses&ownLimit != 0 || b.spares(k)
-}
-
-func (b *bounds) spares(k *Kind) bool {
-	return slices.ContainsFunc(b.spared, func(p pattern) bool { return p.covers(k) })
-}
-
-// weigh splits g, which has just been refused, if its counts call for that.
+// weigh divides g, which has just been refused, if its refusals spare some calls.
 func (gs *groups) weigh(g *group) Moves {
-	var moves Moves
-	for of, t := range g.outsiders {
-		switch {
-		case of.feature == allFeatures, g.matters&of.feature != 0:
-		case of.party && t.surprise >= partySpared:
-			moves.join(gs.divide(g, of.feature))
-		case !of.party && t.surprise >= routeSpared:
-			g.matters |= of.feature
+	callersApart := g.apart&callerFeatures != 0
+	hints := !callersApart && !g.count.sparesCallers()
+	for _, of := range g.count.contrasts() {
+		t := g.count.unlike[of]
+		hint := hints && t.unheld >= scattered && g.count.repeats >= hintRepeats
+		good := t.surprise >= goodSurprise && (of.by == byCaller || !callersApart)
+		if (hint || good) && g.dividedBy(of) {
+			return gs.divide(g, of)
 		}
 	}
-	for of, t := range g.members {
-		if t.surprise >= memberAlone {
-			moves.join(gs.isolate(g, of.feature))
-			break
-		}
+	routeRun, route := g.run(routeFeatures)
+	switch callerRun, caller := g.run(callerFeatures); {
+	case callerRun >= goodRun, callerRun >= hintRun && len(g.classes(callerFeatures)) == 2: // two compete at little cost
+		return gs.divide(g, caller)
+	case routeRun > callerRun && (routeRun >= goodRun || hints && routeRun >= hintRun):
+		return gs.divide(g, route)
 	}
-	moves.join(gs.halve(g))
-	return moves
+	return Moves{}
 }
 
 // spare takes in proof that k does not share g's limit.
@@ -75,70 +53,32 @@ func (gs *groups) spare(g *group, k *Kind) Moves {
 		passing := g.unlisted(k) &^ k.ids // to blame only if nothing else differs
 		unlike = cmp.Or(unlike&^k.ids, passing&-passing)
 		gs.tests = [2]testClock{}
+	} else { // the wait may be only the latest caller's
+		unlike |= g.latest().kind.values.differences(&k.values) & callerFeatures &^ g.anyRare
 	}
 	of, alike := contrastOf(k, unlike, rare), k.anyID().only(^rare)
+	var moves Moves
 	switch {
-	case unlike&g.pinned != 0, g.spares(k):
-		return Moves{}
-	case of.party:
+	case unlike == 0, unlike&g.pinned != 0, of.by == byRoute && g.routes:
+	case of.feature != 0, g.dividedBy(of):
 		g.pinned |= of.feature
-		return gs.divide(g, of.feature)
-	case slices.ContainsFunc(g.refused, func(r refusal) bool { return alike.covers(&r.kind) }):
-		return Moves{} // it differs only in values that will not come again
-	}
-	g.spared = append(slices.Clip(g.spared[max(0, len(g.spared)+1-keptSpared):]), alike)
-	if of.feature != allFeatures {
-		g.matters |= of.feature
-	}
-	moves := gs.halve(g)
-	if tested {
-		g.generalize(&gs.seen)
-		moves.add(g.pacer)
+		return gs.divide(g, of)
+	case !g.spares(k) && !slices.ContainsFunc(g.refused, func(r refusal) bool { return alike.covers(&r.kind) }):
+		if g.addSpared(alike); tested {
+			moves.add(g.pacer)
+		}
 	}
 	return moves
 }
 
-// divide gives a group to each of g's values of a feature.
-func (gs *groups) divide(g *group, feature featureSet) Moves {
-	g.matters |= feature
-	return gs.split(g, func(r *refusal) pattern { return g.class(r, feature) })
-}
-
-// isolate parts the caller or route of g's latest refusal from the others.
-func (gs *groups) isolate(g *group, feature featureSet) Moves {
-	g.matters |= feature
-	side := sidesOf(feature)
-	latest := g.class(g.latest(), side)
-	return gs.split(g, func(r *refusal) pattern {
-		if g.class(r, side) == latest {
-			return latest
-		}
-		return pattern{}
-	})
-}
-
-// halve parts g's two routes, if it has just two and another is spared.
-func (gs *groups) halve(g *group) Moves {
-	if g.parted || g.matters&routeFeatures == 0 {
-		return Moves{}
-	}
-	routeOf := func(r *refusal) pattern { return g.class(r, routeFeatures&^r.kind.ids) }
-	routes := make(map[pattern]bool)
-	for i := range g.refused {
-		routes[routeOf(&g.refused[i])] = true
-	}
-	if len(routes) != 2 {
-		return Moves{}
-	}
-	return gs.split(g, routeOf)
-}
-
-// split gives a group to each class of g's refusals. The latest stays in g.
-func (gs *groups) split(g *group, classOf func(*refusal) pattern) Moves {
+// divide gives a group to each of g's callers, ids or routes. The latest stays in g.
+func (gs *groups) divide(g *group, of contrast) Moves {
+	g.learn(of)
+	classOf := func(r *refusal) pattern { return g.class(r, cmp.Or(of.feature, routeFeatures&^r.kind.ids)) }
 	g.pacer.Narrow()
 	refused := g.refused
 	parts := map[pattern]*group{classOf(g.latest()): g}
-	g.refused, g.parted = nil, true
+	g.refused = nil
 	for _, r := range refused {
 		class := classOf(&r)
 		if parts[class] == nil && len(gs.all) < maxGroups {
@@ -151,7 +91,7 @@ func (gs *groups) split(g *group, classOf func(*refusal) pattern) Moves {
 		}
 	}
 	for _, part := range parts {
-		part.outsiders, part.members = count{}, count{}
+		part.count = count{}
 		part.generalize(&gs.seen)
 	}
 	var moves Moves

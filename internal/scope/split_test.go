@@ -30,21 +30,51 @@ func (d *desk) route(line string) Route { return d.Find(d.call(line), d.now) }
 
 func (d *desk) together(a, b string) bool { return d.route(a).group == d.route(b).group }
 
-func TestSparedRoutePartsTwoOthersButNotThree(t *testing.T) {
-	for routes, groups := range map[int]int{2: 2, 3: 1} {
-		lines := []string{"GET /a as=ann", "GET /b as=ann", "GET /c as=ann"}[:routes]
+func TestSparedRoutePartsOthersUnlessThreeWereRefusedAtOnce(t *testing.T) {
+	const health = "GET /health as=ann"
+	all := []string{"GET /a as=ann", "GET /b as=ann", "GET /c as=ann"}
+	for _, tc := range []struct {
+		routes, admittedBetween, admittedAfter, groups int
+	}{{2, 0, 3, 2}, {3, 0, 100, 1}, {3, 1, 100, 3}} {
+		lines := all[:tc.routes]
 		for name, spare := range map[string]func(*desk){
-			"counted": func(d *desk) { d.serve(3, "GET /health as=ann"); d.refuse(lines[0]) },
-			"proven":  func(d *desk) { d.send(lines[0], 10*time.Second); d.send("GET /health as=ann", 0) },
+			"counted": func(d *desk) { d.serve(tc.admittedAfter, health); d.refuse(lines[0], lines[0]) },
+			"proven":  func(d *desk) { d.send(lines[0], 10*time.Second); d.send(health, 0) },
 		} {
 			d := newDesk(false)
-			d.serve(2, append(lines[:routes:routes], "GET /health as=ann")...)
-			d.refuse(lines...)
+			d.serve(3, all...)
+			d.serve(3, health)
+			for _, line := range lines {
+				d.refuse(line)
+				d.serve(tc.admittedBetween, health)
+			}
 			spare(d)
-			assert.Len(t, d.groups.all, groups, "%d routes, %s", routes, name)
-			assert.False(t, d.together(lines[0], "GET /health as=ann"))
+			assert.Len(t, d.groups.all, tc.groups, "%+v, %s", tc, name)
+			assert.False(t, d.together(lines[0], health))
 		}
 	}
+}
+
+func TestSparedRouteIsNoHintWhileOtherCallersAreSparedToo(t *testing.T) {
+	d := newDesk(false)
+	d.serve(3, "GET /a as=ann", "GET /b as=ann", "GET /c as=ann", "GET /a as=bob")
+	d.refuse("GET /a as=ann", "GET /b as=ann")
+	d.serve(3, "GET /c as=ann", "GET /a as=bob")
+	d.refuse("GET /a as=ann", "GET /a as=ann")
+	assert.True(t, d.together("GET /a as=ann", "GET /b as=ann"))
+}
+
+func TestSparedRoutePartsNoIDsAndIsNotTakenForOne(t *testing.T) {
+	d := newDesk(false)
+	ids := []string{"GET /p/1 as=ann", "GET /p/2 as=ann", "GET /p/3 as=ann"}
+	d.serve(3, append(ids, "GET /p as=ann")...)
+	d.refuse(ids...)
+	require.True(t, d.together(ids[0], "GET /p as=ann"))
+
+	d.send(ids[0], 10*time.Second)
+	d.send("GET /p as=ann", 0)
+	assert.Len(t, d.groups.all, 1)
+	assert.False(t, d.together(ids[0], "GET /p as=ann"))
 }
 
 func TestRouteThatWasAdmittedDuringAWaitGetsAGroupOfItsOwn(t *testing.T) {
@@ -58,21 +88,6 @@ func TestRouteThatWasAdmittedDuringAWaitGetsAGroupOfItsOwn(t *testing.T) {
 	assert.Len(t, d.groups.all, len(lines))
 }
 
-func TestNewCredentialJoinsThePartThatHasItsRoute(t *testing.T) {
-	for _, path := range []string{"/a", "/b"} {
-		d := newDesk(false)
-		d.serve(2, "GET /a as=ann", "GET /b as=bob", "GET /health as=ann")
-		d.refuse("GET /a as=ann", "GET /b as=bob")
-		d.serve(3, "GET /health as=ann")
-		d.refuse("GET /a as=ann")
-		require.Len(t, d.groups.all, 2)
-
-		d.refuse("GET "+path+" as=ann", "GET "+path+" as=bob")
-		assert.True(t, d.together("GET "+path+" as=ann", "GET "+path+" as=bob"), path)
-		assert.False(t, d.together("GET /a as=ann", "GET /b as=bob"), path)
-	}
-}
-
 func TestCallersArePartedOnceOthersHaveLongBeenSpared(t *testing.T) {
 	for others, parted := range map[int]bool{3: false, 100: true} {
 		d := newDesk(false)
@@ -84,40 +99,48 @@ func TestCallersArePartedOnceOthersHaveLongBeenSpared(t *testing.T) {
 	}
 }
 
-func TestCallerThatAloneIsRefusedLeavesTheOthersTogether(t *testing.T) {
-	d := newDesk(false)
-	lines := []string{"GET /a as=ann", "GET /a as=bob", "GET /a as=cy"}
-	d.serve(2, lines...)
-	d.refuse(lines...)
-	for round := range 8 {
-		assert.True(t, d.together(lines[0], lines[1]) || round > 4, "parted in round %d", round)
-		d.serve(1, lines[1:]...)
-		d.refuse(lines[0])
+func TestRefusalsThatKeepToOneCallerPartTwoSoonerThanThree(t *testing.T) {
+	for callers, rounds := range map[int]int{2: hintRun, 3: goodRun} {
+		d := newDesk(false)
+		lines := []string{"GET /a as=ann", "GET /a as=bob", "GET /a as=cy"}[:callers]
+		d.serve(2, lines...)
+		d.refuse(lines...)
+		for range rounds {
+			require.Len(t, d.groups.all, 1)
+			d.serve(1, lines[1:]...)
+			d.refuse(lines[0])
+		}
+		assert.Len(t, d.groups.all, callers)
 	}
-	assert.False(t, d.together(lines[0], lines[1]))
-	assert.True(t, d.together(lines[1], lines[2]))
 }
 
 func TestPartsHaveNamesOfTheirOwn(t *testing.T) {
 	d := newDesk(false)
-	d.serve(2, "GET /a as=ann", "GET /b as=ann", "GET /health as=ann")
-	d.refuse("GET /a as=ann")
-	d.serve(3, "GET /health as=ann")
-	d.refuse("GET /a as=ann", "GET /b as=ann")
+	d.serve(3, "GET /a as=ann", "GET /b as=ann", "GET /c as=bob")
+	d.send("GET /a as=ann", 10*time.Second)
+	d.send("GET /c as=bob", 0)
+	require.NotZero(t, d.route("GET /a as=ann").group.id)
+
+	for range hintRun + goodRun {
+		d.now = d.now.Add(10 * time.Second)
+		d.serve(1, "GET /a as=ann")
+		d.refuse("GET /b as=ann")
+	}
 	require.Len(t, d.groups.all, 2)
-	assert.NotEqual(t, d.route("GET /a as=ann").ID(), d.route("GET /b as=ann").ID())
+	assert.NotEqual(t, d.groups.all[0].pacer.id, d.groups.all[1].pacer.id)
 }
 
 func TestBurstOfRefusalsIsOnePieceOfEvidence(t *testing.T) {
-	c, other := count{}, contrast{1 << credential, true}
+	var c count
+	other := contrast{byCaller, 1 << credential}
 	for i := range 10 {
-		c.admitted(other)
+		c.admitted(other, true)
 		c.refused(0, i == 0)
 	}
-	assert.InDelta(t, 0.69, c[other].surprise, 0.01)
+	assert.InDelta(t, 0.69, c.unlike[other].surprise, 0.01)
 
 	c.refused(1<<credential, false)
-	assert.Empty(t, c)
+	assert.Empty(t, c.unlike)
 }
 
 func TestCredentialOutlastsTheIDsOfOthers(t *testing.T) {
@@ -149,4 +172,25 @@ func TestCredentialsOfAGroupTakeTurnsUntilCallsAreLost(t *testing.T) {
 
 	d.Missed(d.call(lines[0]), d.route(lines[0]), d.now)
 	assert.True(t, d.route(lines[0]) == d.route(lines[1]))
+}
+
+func TestFixedSegmentRecursThoughFewTenantsRepeatIt(t *testing.T) {
+	d := newDesk(false)
+	for i := range 200 {
+		d.serve(2, fmt.Sprint("GET /api/items as=user", i))
+	}
+	d.serve(2, "GET /api/search as=user0")
+	assert.Zero(t, d.groups.seen.rare(&d.call("GET /api/search as=user199").Kind))
+}
+
+// The queue's work for a call grows with the nodes that share one gate.
+func TestTurnsOfTwoRoutersAreDifferentGates(t *testing.T) {
+	var turns []turn
+	for range 2 {
+		d := newDesk(false)
+		d.serve(2, "GET /a as=ann")
+		d.refuse("GET /a as=ann")
+		turns = append(turns, d.route("GET /a as=ann").turn)
+	}
+	assert.False(t, turns[0] == turns[1])
 }

@@ -8,7 +8,7 @@ replace (
 )
 
 require (
-	github.com/polite/polite v0.0.0-20261231203738-08cef4107412
+	github.com/polite/polite v0.0.0-20270101002614-726ba704c631
 	github.com/polite/polite/politeconfig v0.0.0
 	github.com/stretchr/testify v1.12.1
 )

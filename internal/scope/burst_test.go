@@ -20,8 +20,8 @@ type briefServer struct {
 }
 
 func byPath(route string, _ int) string { return route }
-func byKey(_ string, key int) string      { return fmt.Sprint(key) }
-func byNothing(string, int) string        { return "" }
+func byKey(_ string, key int) string    { return fmt.Sprint(key) }
+func byNothing(string, int) string      { return "" }
 
 func (s *briefServer) report(line string, used int64) (*Report, []dialect.Reading) {
 	heard := s.now.Add(trip)

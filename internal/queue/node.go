@@ -171,10 +171,11 @@ func (t *Tree[T]) setHold(n *node[T], hold gate.Hold, now mono.Time) {
 }
 
 // holdOn asks n's gate about w. A courtesy that w shows would cost those behind it
-// their time as well, so any of them that is pressed ends it.
+// their time as well, so it ends once one is pressed: any in w's line, or the one beneath n
+// that can wait least.
 func (n *node[T]) holdOn(w *Waiter[T], now mono.Time) gate.Hold {
 	hold := n.Gate.Hold(w.Call, now)
-	if w.line.pressed > 0 {
+	if w.line.pressed > 0 || n.soonest != nil && n.soonest.pressed {
 		return hold.Pressed()
 	}
 	return hold

@@ -260,6 +260,13 @@ func TestCallThatIsNotToWaitSkipsCourtesyAndWaitsOnlyForTheStore(t *testing.T) {
 	}
 }
 
+func TestCallThatIsNotToWaitEndsTheCourtesyOfAnotherLine(t *testing.T) {
+	r, wide := newRig(), &spaced{extra: gate.Optional(epoch.Add(sec), gate.Learned)}
+	r.add("a", inTurns(wide, new(spaced)))
+	r.add("b", inTurns(wide, new(spaced)), noWait, func(w *Waiter[string]) { w.Limit = 0 })
+	r.expect(t, "a@0s b@0s")
+}
+
 func TestLongWaitIsAnnouncedOnce(t *testing.T) {
 	for want, hold := range map[string]gate.Hold{
 		"pause@0s":     gate.Told(epoch.Add(time.Minute), gate.Pause),

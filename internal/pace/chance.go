@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// fewBreaks is how many refusals a run may lack, and still seem to be under chance.
+	// Chance is not likely in a run that it would have broken more than fewBreaks times.
 	fewBreaks = 4
 
 	// fading is the weight that the earlier cycles keep as each one ends.
@@ -53,7 +53,7 @@ func (t *chanceTest) clean(cy *cycle) bool {
 }
 
 // likely reports whether chance is worth a storm of refusals to look for: it has not
-// proved wrong, and it would seldom have broken cy.
+// proved wrong, and cy is short enough to have escaped it.
 func (t *chanceTest) likely(cy *cycle) bool {
 	return t.doubt == 0 && (cy.admitted-cy.refused)*t.hazard() <= fewBreaks
 }

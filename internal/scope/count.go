@@ -11,7 +11,7 @@ import (
 // for one that is like them.
 type contrast struct {
 	by      difference
-	feature featureSet // the first in which it differs, if that is a caller's or an id
+	feature featureSet // the first in which it differs; only byCaller and byID have one
 }
 
 // A difference is what sets a call apart.

@@ -79,6 +79,12 @@ func (g *group) unlike(k *Kind, rare featureSet) featureSet {
 	return g.unlisted(k) &^ (g.anyRare & (rare | k.ids))
 }
 
+// contrast returns that of k, which has other values in the features unlike. A rare name is
+// like an id only if the refused one was as rare: a route may be called for the first time.
+func (g *group) contrast(k *Kind, unlike, rare featureSet) contrast {
+	return contrastOf(k, unlike, rare&g.latest().rare)
+}
+
 // misses returns the features that keep g from covering k.
 func (g *group) misses(k *Kind, rare featureSet) featureSet {
 	common := g.anyCommon &^ (rare & callerFeatures)
@@ -182,10 +188,11 @@ func (g *group) latest() *refusal { return &g.refused[len(g.refused)-1] }
 // the contrast with the one before. It is 0 if there has been no other.
 func (g *group) run(side featureSet) (episodes int, before contrast) {
 	side &^= g.anyRare & routeFeatures // among passing ids, one that recurs is an accident
-	latest, last := g.latest(), 0
+	latest, last := g.class(g.latest(), side), 0
 	for _, r := range slices.Backward(g.refused) {
-		if was, is := g.class(&r, side), g.class(latest, side); was != is {
-			return episodes, contrastOf(&r.kind, was.values.differences(&is.values), r.rare)
+		was := g.class(&r, side)
+		if unlike := was.values.differences(&latest.values); unlike != 0 {
+			return episodes, contrastOf(&r.kind, unlike, 0)
 		}
 		if r.episode != last {
 			episodes, last = episodes+1, r.episode

@@ -156,7 +156,7 @@ func (gs *groups) admitted(c *Call) Moves {
 	own, rare := gs.find(&c.Kind), gs.seen.rare(&c.Kind)
 	for _, g := range gs.all {
 		if own == nil || own == g {
-			g.count.admitted(contrastOf(&c.Kind, g.unlike(&c.Kind, rare), rare), own == nil && !c.Sent.Before(g.certainFrom))
+			g.count.admitted(g.contrast(&c.Kind, g.unlike(&c.Kind, rare), rare), own == nil && !c.Sent.Before(g.certainFrom))
 		}
 		switch {
 		case g == own && !c.testing:

@@ -36,7 +36,8 @@ type recurrence struct {
 }
 
 // note takes in a call as it is first sent. A segment recurs once one tenant has used it
-// twice, since a job may fetch the same dates or names for each.
+// twice, since a job may fetch the same dates or names for each. New credentials count as
+// one tenant, since they may be signatures.
 func (r *recurrence) note(k *Kind) {
 	var tenant uint32
 	if k.values[credential] != 0 && r.credentials.note(k.credential()) {

@@ -13,7 +13,7 @@ import (
 
 const (
 	// Spared calls are good evidence once they come to goodSurprise nats. They are a hint
-	// once there are scattered of them, and the same kinds were refused hintRepeats times.
+	// once they number [scattered], and the same kinds were refused hintRepeats times.
 	goodSurprise = 4
 	hintRepeats  = 2
 
@@ -56,17 +56,17 @@ func (gs *groups) spare(g *group, k *Kind) Moves {
 	} else { // the wait may be only the latest caller's
 		unlike |= g.latest().kind.values.differences(&k.values) & callerFeatures &^ g.anyRare
 	}
-	of, alike := contrastOf(k, unlike, rare), k.anyID().only(^rare)
+	of, alike := g.contrast(k, unlike, rare), k.anyID().only(^rare)
 	var moves Moves
 	switch {
 	case unlike == 0, unlike&g.pinned != 0, of.by == byRoute && g.routes:
 	case of.feature != 0, g.dividedBy(of):
 		g.pinned |= of.feature
 		return gs.divide(g, of)
+	case unlike&rare&callerFeatures != 0: // a new caller shows nothing of a route
 	case !g.spares(k) && !slices.ContainsFunc(g.refused, func(r refusal) bool { return alike.covers(&r.kind) }):
-		if g.addSpared(alike); tested {
-			moves.add(g.pacer)
-		}
+		g.addSpared(alike)
+		moves.add(g.pacer)
 	}
 	return moves
 }
@@ -95,7 +95,7 @@ func (gs *groups) divide(g *group, of contrast) Moves {
 		part.generalize(&gs.seen)
 	}
 	var moves Moves
-	if moves.add(g.pacer); len(parts) > 1 {
+	if moves.add(g.pacer); g.pacer.id.Scope != g.pattern().name().String() {
 		moves.Notices = g.pacer.unname()
 	}
 	return moves

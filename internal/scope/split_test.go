@@ -194,3 +194,35 @@ func TestTurnsOfTwoRoutersAreDifferentGates(t *testing.T) {
 	}
 	assert.False(t, turns[0] == turns[1])
 }
+
+func TestRareCredentialIsNoOtherCallerThanNone(t *testing.T) {
+	d := newDesk(false)
+	lines := []string{"GET /a", "GET /b", "GET /c"}
+	d.serve(2, lines...)
+	d.refuse("GET /a as=once")
+	for i := range 2 * goodRun {
+		d.serve(1, lines[i%3])
+		d.refuse(lines[i%3])
+	}
+	assert.Len(t, d.groups.all, 1)
+}
+
+func TestNewCallerFreesNoRouteForOthers(t *testing.T) {
+	d := newDesk(false)
+	d.serve(3, "GET /a as=ann", "GET /b as=ann", "GET /c as=ann", "GET /d as=ann")
+	d.refuse("GET /a as=ann", "GET /b as=ann")
+	d.send("GET /c as=ann", 15*time.Second)
+	d.send("GET /d as=newcomer", 0)
+	assert.True(t, d.held("GET /d as=ann"))
+}
+
+func TestFirstCallOfARouteIsNotTakenForAnID(t *testing.T) {
+	d := newDesk(false)
+	lines := []string{"GET /a as=ann", "GET /b as=ann", "GET /c as=ann"}
+	d.serve(3, lines...)
+	d.refuse(lines...)
+	d.refuse(lines...)
+	d.send(lines[0], 10*time.Second)
+	d.send("GET /health as=ann", 0)
+	assert.Len(t, d.groups.all, 1)
+}

@@ -185,13 +185,17 @@ func (g *group) wouldRefuse(sent mono.Time) bool {
 func (g *group) latest() *refusal { return &g.refused[len(g.refused)-1] }
 
 // run returns for how many episodes the refusals have kept to one class on a side, and
-// the contrast with the one before. It is 0 if there has been no other.
+// the contrast with the one before. It is 0 if there has been no other, or if no call was
+// admitted meanwhile, as under a ban.
 func (g *group) run(side featureSet) (episodes int, before contrast) {
 	side &^= g.anyRare & routeFeatures // among passing ids, one that recurs is an accident
 	latest, last := g.class(g.latest(), side), 0
 	for _, r := range slices.Backward(g.refused) {
 		was := g.class(&r, side)
 		if unlike := was.values.differences(&latest.values); unlike != 0 {
+			if episodes <= g.row {
+				break
+			}
 			return episodes, contrastOf(&r.kind, unlike, 0)
 		}
 		if r.episode != last {

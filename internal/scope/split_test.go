@@ -226,3 +226,13 @@ func TestFirstCallOfARouteIsNotTakenForAnID(t *testing.T) {
 	d.send("GET /health as=ann", 0)
 	assert.Len(t, d.groups.all, 1)
 }
+
+func TestRunOfRefusalsWithNothingAdmittedPartsNoCallers(t *testing.T) {
+	d := newDesk(false)
+	d.serve(2, "GET /a as=ann", "GET /a as=bob")
+	d.refuse("GET /a as=ann")
+	for range 2 * goodRun {
+		d.refuse("GET /a as=bob")
+	}
+	assert.Len(t, d.groups.all, 1)
+}

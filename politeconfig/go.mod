@@ -5,7 +5,7 @@ go 1.26.0
 replace github.com/polite/polite => ../
 
 require (
-	github.com/polite/polite v0.0.0-20270101002614-726ba704c631
+	github.com/polite/polite v0.0.0-20270101003731-4811aeeffe9e
 	github.com/stretchr/testify v1.12.1
 	go.yaml.in/yaml/v3 v3.0.6
 )

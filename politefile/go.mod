@@ -7,7 +7,7 @@ replace github.com/polite/polite => ../
 require (
 	github.com/fxamacker/cbor/v2 v2.10.0
 	github.com/gofrs/flock v0.13.2
-	github.com/polite/polite v0.0.0-20270101002614-726ba704c631
+	github.com/polite/polite v0.0.0-20270101003731-4811aeeffe9e
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -6,7 +6,7 @@ replace github.com/polite/polite => ../
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/polite/polite v0.0.0-20270101002614-726ba704c631
+	github.com/polite/polite v0.0.0-20270101003731-4811aeeffe9e
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp v0.72.0
 	go.opentelemetry.io/otel v1.48.0

@@ -6,7 +6,7 @@ replace github.com/polite/polite => ../
 
 require (
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/polite/polite v0.0.0-20270101002614-726ba704c631
+	github.com/polite/polite v0.0.0-20270101003731-4811aeeffe9e
 	github.com/stretchr/testify v1.12.1
 )
 

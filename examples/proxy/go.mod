@@ -8,7 +8,7 @@ replace (
 )
 
 require (
-	github.com/polite/polite v0.0.0-20270101002614-726ba704c631
+	github.com/polite/polite v0.0.0-20270101003731-4811aeeffe9e
 	github.com/polite/polite/politeconfig v0.0.0
 	github.com/stretchr/testify v1.12.1
 )
